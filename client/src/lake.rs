@@ -1,0 +1,60 @@
+//! The calls that tiering and union reads are built on.
+
+use std::ops::Deref;
+
+use lough_common::wire::{DroppedLake, LakeState, LakeTask, Reply, Request, Reservation, TableView};
+use lough_common::{Result, SnapshotId, TableId};
+
+use crate::Client;
+use crate::conversation::{Conversation, expect_reply};
+
+/// A [`TableView`] whose log is safe from retention until this is dropped.
+pub struct HeldView {
+    view: TableView,
+    _hold: Conversation,
+}
+
+impl Deref for HeldView {
+    type Target = TableView;
+
+    fn deref(&self) -> &TableView {
+        &self.view
+    }
+}
+
+impl Client {
+    /// The table as it is now: every acknowledged write, and all or none of each transaction.
+    pub async fn view(&self, table: TableId) -> Result<HeldView> {
+        let (reply, conversation) = self.query(Request::View { table }).await?;
+        expect_reply!(reply.message, Reply::View(view) => HeldView { view, _hold: conversation })
+    }
+
+    /// The tables that are tiered, and the dropped ones whose lakes are still to be removed.
+    pub async fn lake_tasks(&self) -> Result<(Vec<LakeTask>, Vec<DroppedLake>)> {
+        expect_reply!(self.read(Request::LakeTasks).await?, Reply::LakeTasks(tasks, dropped) => (tasks, dropped))
+    }
+
+    /// What the catalog knows of a table's lake.
+    pub async fn lake_state(&self, table: TableId) -> Result<LakeState> {
+        expect_reply!(self.read(Request::LakeState { table }).await?, Reply::Lake(state) => state)
+    }
+
+    /// Claims the table's next snapshot, before its file is written.
+    ///
+    /// Fails with `Conflict` if the id is not [`LakeState::next_snapshot`], if another reservation
+    /// is pending, or if a dropped table's lake is still in the way; with `NotFound` if the table is gone.
+    pub async fn reserve_snapshot(&self, table: TableId, reservation: Reservation) -> Result<()> {
+        self.command(Request::ReserveSnapshot { table, reservation }).await
+    }
+
+    /// Records that a reserved snapshot's file is in the lake. Only then may its log be dropped.
+    /// Repeating it is harmless. Fails with `NotFound` if the table is gone.
+    pub async fn confirm_snapshot(&self, table: TableId, snapshot: SnapshotId) -> Result<()> {
+        self.command(Request::ConfirmSnapshot { table, snapshot }).await
+    }
+
+    /// Records that a dropped table's lake has been removed. Repeating it is harmless.
+    pub async fn forget_lake(&self, table: TableId) -> Result<()> {
+        self.command(Request::ForgetLake { table }).await
+    }
+}

@@ -1,0 +1,25 @@
+//! Fixed bounds on what a client may send. Input past one is refused before it is allocated.
+
+/// Bytes in one frame on the wire.
+pub const FRAME_BYTES: usize = 64 << 20;
+/// Bytes in one batch once it is decompressed.
+pub const DECODED_BATCH_BYTES: usize = 128 << 20;
+/// Rows in one batch.
+pub const BATCH_ROWS: usize = 1 << 20;
+/// Bytes in one row.
+pub const ROW_BYTES: usize = 32 << 20;
+/// Bytes in one primary key.
+pub const KEY_BYTES: usize = 32 << 10;
+/// Fields in a table, nested ones included.
+pub const FIELDS: usize = 4096;
+/// Levels of arrays, maps and rows inside each other.
+pub const NESTING: usize = 16;
+/// Buckets in a table.
+pub const BUCKETS: u32 = 16_384;
+/// Bytes in the name of a database, table or column.
+pub const NAME_BYTES: usize = 250;
+/// Bytes in all the options and comments of a table.
+pub const METADATA_BYTES: usize = 1 << 20;
+/// Writes that one producer may have sent and not yet seen acknowledged. A node remembers this many
+/// per producer and bucket, so that it can answer any of them again.
+pub const WRITES_IN_FLIGHT: usize = 8;

@@ -1,0 +1,109 @@
+//! Columns to rows. Each pass works on one column, so its type is settled outside the inner loop.
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType as Arrow;
+
+use super::{LONG, Rows};
+use crate::{Error, Result};
+
+/// A column, reduced to one byte string per row.
+enum Cells {
+    Boolean(BooleanBuffer),
+    Fixed(Buffer, usize),
+    Variable(BinaryArray),
+    /// Each cell is the run of these rows that the offsets give, or without offsets one row.
+    Nested(Rows, Option<OffsetBuffer<i32>>),
+}
+
+impl Rows {
+    /// Encodes `len` rows of these columns.
+    pub fn encode<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, len: usize) -> Result<Self> {
+        let columns: Vec<_> = columns.into_iter().map(|array| cells(array)).collect::<Result<_>>()?;
+        let mut cursors = vec![0; len];
+        for column in &columns {
+            advance(column, &mut cursors, |_, cell| cell_len(cell));
+        }
+        let mut total = 0;
+        for cursor in &mut cursors {
+            (*cursor, total) = (total, total + *cursor);
+        }
+        let mut bytes = vec![0; total];
+        for column in &columns {
+            advance(column, &mut cursors, |cursor, cell| write_cell(cell, &mut bytes[cursor..]));
+        }
+        Ok(Self { bytes, ends: cursors })
+    }
+}
+
+/// Moves each row's cursor on by what `step` makes of its cell. Each arm compiles to a loop of its own.
+fn advance(
+    (cells, nulls): &(Cells, Option<NullBuffer>),
+    cursors: &mut [usize],
+    mut step: impl FnMut(usize, Option<&[u8]>) -> usize,
+) {
+    macro_rules! each {
+        ($row:ident => $value:expr) => {
+            for ($row, cursor) in cursors.iter_mut().enumerate() {
+                *cursor +=
+                    step(*cursor, nulls.as_ref().is_none_or(|nulls| nulls.is_valid($row)).then(|| $value));
+            }
+        };
+    }
+    match cells {
+        Cells::Boolean(bits) => each!(row => if bits.value(row) { &[1_u8][..] } else { &[0_u8][..] }),
+        Cells::Fixed(values, 4) => each!(row => &values[row * 4..][..4]),
+        Cells::Fixed(values, 8) => each!(row => &values[row * 8..][..8]),
+        Cells::Fixed(values, width) => each!(row => &values[row * width..][..*width]),
+        Cells::Variable(values) => each!(row => values.value(row)),
+        Cells::Nested(rows, None) => each!(row => rows.get(row)),
+        Cells::Nested(rows, Some(offsets)) => {
+            each!(row => rows.run((offsets[row] - offsets[0]) as usize, (offsets[row + 1] - offsets[0]) as usize));
+        }
+    }
+}
+
+fn cells(array: &dyn Array) -> Result<(Cells, Option<NullBuffer>)> {
+    let elements = |values: &dyn Array, offsets: &OffsetBuffer<i32>| {
+        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        let rows = Rows::encode([&values.slice(start, end - start)], end - start)?;
+        Ok::<_, Error>(Cells::Nested(rows, Some(offsets.clone())))
+    };
+    let cells = match array.data_type() {
+        Arrow::Boolean => Cells::Boolean(array.as_boolean().values().clone()),
+        Arrow::Utf8 => Cells::Variable(array.as_string::<i32>().clone().into()),
+        Arrow::Binary => Cells::Variable(array.as_binary().clone()),
+        Arrow::List(_) => elements(array.as_list::<i32>().values(), array.as_list::<i32>().offsets())?,
+        Arrow::Map(..) => elements(array.as_map().entries(), array.as_map().offsets())?,
+        Arrow::Struct(_) => Cells::Nested(Rows::encode(array.as_struct().columns(), array.len())?, None),
+        other => {
+            let width = other
+                .primitive_width()
+                .ok_or_else(|| Error::invalid(format!("a row cannot hold {other}")))?;
+            let data = array.to_data();
+            Cells::Fixed(data.buffers()[0].slice(data.offset() * width), width)
+        }
+    };
+    Ok((cells, array.nulls().cloned()))
+}
+
+#[inline(always)]
+fn cell_len(cell: Option<&[u8]>) -> usize {
+    cell.map_or(1, |value| if value.len() + 1 < usize::from(LONG) { 1 } else { 5 } + value.len())
+}
+
+/// `out` starts zeroed, which is a null.
+#[inline(always)]
+fn write_cell(cell: Option<&[u8]>, out: &mut [u8]) -> usize {
+    let len = cell_len(cell);
+    if let Some(value) = cell {
+        if len == value.len() + 1 {
+            out[0] = len as u8;
+        } else {
+            out[0] = LONG;
+            out[1..5].copy_from_slice(&(value.len() as u32).to_le_bytes());
+        }
+        out[len - value.len()..len].copy_from_slice(value);
+    }
+    len
+}

@@ -1,0 +1,80 @@
+//! Where a table's lake stands against its log.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Offset, SnapshotId, TableId, TableName};
+
+/// One moment in a table's log. It never falls inside a batch or an all-or-nothing write.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    /// Each bucket's next offset.
+    pub offsets: Vec<Offset>,
+    /// Bytes that had ever been written to the table's log. Backlog is a difference of two of these.
+    pub written_bytes: u64,
+}
+
+/// A snapshot of the lake, and the log that it holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LakeSnapshot {
+    /// Its id.
+    pub id: SnapshotId,
+    /// It holds everything before this.
+    pub position: LogPosition,
+}
+
+/// A snapshot that the catalog has accepted, and that may not be in the lake yet.
+///
+/// It carries the snapshot file's bytes, so that any worker can finish a commit that another began,
+/// and so that a worker that wakes from a pause can only write what is already there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    /// The snapshot.
+    pub snapshot: LakeSnapshot,
+    /// The content of its file.
+    pub content: Bytes,
+}
+
+/// What the catalog knows of one table's lake.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LakeState {
+    /// The newest snapshot known to be in the lake.
+    pub committed: Option<LakeSnapshot>,
+    /// A commit under way. No other can be reserved until it is confirmed.
+    pub pending: Option<Reservation>,
+    /// The id that the next reservation must have. A table that takes the name of one that was
+    /// dropped in mid-commit starts past that commit's id, and so not at 1.
+    pub next_snapshot: SnapshotId,
+}
+
+/// A table at one moment: a lake snapshot, and the log from there to `end`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableView {
+    /// The lake half, if there is one yet.
+    pub lake: Option<LakeSnapshot>,
+    /// Where the log half starts in each bucket: the lake's offsets, or else the start of the log.
+    pub start: Vec<Offset>,
+    /// Where the log half ends. It holds every write acknowledged before the view was asked for.
+    pub end: LogPosition,
+}
+
+/// A table that is tiered.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LakeTask {
+    /// Its id.
+    pub table: TableId,
+    /// Its name.
+    pub name: TableName,
+    /// Log that is not in a confirmed snapshot.
+    pub backlog_bytes: u64,
+}
+
+/// A dropped table whose lake has still to be removed. Until it is, a table of the same name cannot
+/// reserve a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DroppedLake {
+    /// Its id.
+    pub table: TableId,
+    /// The name that it had.
+    pub name: TableName,
+}

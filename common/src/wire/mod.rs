@@ -1,0 +1,143 @@
+//! What a client and a node say to each other.
+//!
+//! A *conversation* is a stream of requests and a stream of replies. Its first request decides what
+//! may follow; most conversations are one request and one reply. What a conversation holds on the
+//! node, such as a view or a transaction, is released when it ends. An error ends it.
+
+mod frame;
+mod ipc;
+mod lake;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use frame::{FRAME_PREFIX_BYTES, Frame, frame_len};
+pub use ipc::{decode_ipc, encode_ipc};
+pub use lake::{DroppedLake, LakeSnapshot, LakeState, LakeTask, LogPosition, Reservation, TableView};
+
+use crate::{
+    BucketId, FieldId, Offset, Result, Sequence, SnapshotId, Table, TableDefinition, TableId, TableName,
+};
+
+/// The protocol's name and version, as TLS negotiates it.
+pub const ALPN: &[u8] = b"lough/1";
+
+/// A place in every bucket of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Seek {
+    /// The first row that the log still has.
+    Earliest,
+    /// The next row to be written.
+    Latest,
+    /// The first row appended at or after this time, in milliseconds since the Unix epoch.
+    Time(i64),
+}
+
+/// A stretch of one bucket's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BucketRange {
+    /// The bucket.
+    pub bucket: BucketId,
+    /// The first offset.
+    pub start: Offset,
+    /// The offset after the last. Without one, the read follows the log for ever.
+    pub end: Option<Offset>,
+}
+
+/// From a client to a node. Each variant names the reply that it gets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum Request {
+    /// The first conversation of a connection. [`Reply::Done`].
+    Authenticate { token: String },
+
+    /// [`Reply::Done`].
+    CreateDatabase { name: String },
+    /// Without `cascade`, only an empty database is dropped. [`Reply::Done`].
+    DropDatabase { name: String, cascade: bool },
+    /// [`Reply::Databases`].
+    ListDatabases,
+    /// [`Reply::Table`].
+    CreateTable { name: TableName, definition: TableDefinition },
+    /// [`Reply::Done`].
+    DropTable { name: TableName },
+    /// [`Reply::Tables`].
+    ListTables { database: String },
+    /// [`Reply::Table`].
+    GetTable { name: TableName },
+
+    /// Appends the frame's batches, at most one per bucket. For each, `follows` has the sequence of
+    /// the producer's previous write to that bucket, if that is still unacknowledged. More `Append`s
+    /// may come before this one is answered, and are answered in order. [`Reply::Appended`].
+    Append { table: TableId, follows: Vec<Option<Sequence>> },
+
+    /// Starts an all-or-nothing write. If `exclusive`, the table's other writers wait until it ends.
+    /// [`Reply::Done`].
+    Begin { table: TableId, exclusive: bool },
+    /// Adds the frame's batches to the write that this conversation began. [`Reply::Done`].
+    Stage,
+    /// Makes all that was staged visible at once. [`Reply::Done`].
+    Commit,
+
+    /// Reads the log, leaving out all columns but `columns`. [`Reply::Done`] once the ranges are
+    /// held against retention, then any number of [`Reply::Batches`]. A range's first batch may begin
+    /// before it.
+    Read { table: TableId, ranges: Vec<BucketRange>, columns: Option<Vec<FieldId>> },
+    /// [`Reply::Offsets`].
+    Offsets { table: TableId, seek: Seek },
+    /// [`Reply::View`]. The log that the view needs is kept until the conversation ends.
+    View { table: TableId },
+    /// The table's rows at one moment. [`Reply::Offsets`] with that moment, any number of
+    /// [`Reply::Batches`], and [`Reply::Done`]. The log from that moment on is kept until the
+    /// conversation ends.
+    Snapshot { table: TableId, columns: Option<Vec<FieldId>> },
+    /// Looks up the keys in the frame's one batch. [`Reply::Found`].
+    Lookup { table: TableId },
+    /// For each statement: [`Reply::Rows`] at least once if it is a query, then [`Reply::Statement`].
+    Sql { statements: String },
+
+    /// [`Reply::LakeTasks`].
+    LakeTasks,
+    /// [`Reply::Lake`].
+    LakeState { table: TableId },
+    /// Claims the table's next snapshot. [`Reply::Done`], or a conflict if it is not the next.
+    ReserveSnapshot { table: TableId, reservation: Reservation },
+    /// Records that the reserved snapshot is in the lake. [`Reply::Done`], also when repeated.
+    ConfirmSnapshot { table: TableId, snapshot: SnapshotId },
+    /// Records that a dropped table's lake is gone. [`Reply::Done`].
+    ForgetLake { table: TableId },
+}
+
+/// From a node to a client.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// It worked.
+    Done,
+    /// Database names, sorted.
+    Databases(Vec<String>),
+    /// One table.
+    Table(Arc<Table>),
+    /// Tables, sorted by name.
+    Tables(Vec<Arc<Table>>),
+    /// For each batch of an append, the offsets that it got or why it was refused.
+    Appended(Vec<Result<Range<Offset>>>),
+    /// The frame's batches are the next part of a read or a snapshot.
+    Batches,
+    /// One offset per bucket.
+    Offsets(Vec<Offset>),
+    /// A table at one moment.
+    View(TableView),
+    /// For each key, whether it has a row. The frame's batches hold those rows, in order.
+    Found(Vec<bool>),
+    /// Part of a query's result, as an Arrow IPC stream.
+    Rows(Bytes),
+    /// A statement has ended. For one that is not a query, this says what it did.
+    Statement(Option<String>),
+    /// What there is to tier, and what there is to remove.
+    LakeTasks(Vec<LakeTask>, Vec<DroppedLake>),
+    /// What the catalog knows of one table's lake.
+    Lake(LakeState),
+}

@@ -1,0 +1,1 @@
+//! Reads and writes CSV, JSON and Parquet files as rows of Lough tables.

@@ -1,0 +1,1 @@
+//! The node of Lough: journal, shards, segments, key state, catalog and the QUIC front end.

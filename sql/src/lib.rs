@@ -1,0 +1,1 @@
+//! SQL over the log and the lake of Lough, on DataFusion.

@@ -1,0 +1,3 @@
+//! The `lough` binary.
+
+fn main() {}
