@@ -1,14 +1,22 @@
 //! Reads CSV, JSON and Parquet files as rows of Lough tables, and prints rows as text.
 //!
-//! Nothing here talks to a node.
+//! An [`Input`] infers a table from a file, checks the file against a table, and yields its rows.
+//! A [`RowWriter`] prints rows so that an `Input` reads them back unchanged. Memory stays bounded in
+//! both. Every call blocks, and nothing here talks to a node.
 
 mod column;
 mod formula;
+mod infer;
+mod input;
 mod json;
 mod names;
 mod output;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use column::parse_value;
+pub use input::{Delimiter, Input, InputFormat, InputOptions, Load};
+pub use names::resolve_columns;
 pub use output::{OutputFormat, RowWriter};
 pub use value::{DateOrder, DecimalMark};

@@ -2,7 +2,13 @@
 
 use std::collections::HashMap;
 
-use lough_common::{Error, Result};
+use lough_common::{Error, Field, Result};
+
+/// The exact names of the columns that a user means by `names`, which are matched as a header is.
+pub fn resolve_columns(fields: &[Field], names: &[String]) -> Result<Vec<String>> {
+    let columns = Names::of(fields);
+    names.iter().map(|name| Ok(columns.get(columns.position(name)?).to_owned())).collect()
+}
 
 /// The names of sibling columns.
 #[derive(Default)]
@@ -14,9 +20,9 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    pub fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Self {
+    pub fn of(fields: &[Field]) -> Self {
         let mut all = Self::default();
-        names.into_iter().for_each(|name| all.push(name));
+        fields.iter().for_each(|field| all.push(&field.name));
         all
     }
 

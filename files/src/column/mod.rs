@@ -48,14 +48,13 @@ enum Values {
 
 impl Column {
     pub fn new(data_type: &DataType, spelling: Spelling) -> Self {
-        let inner = Spelling { points_may_group: false, ..spelling };
-        let child = |data_type| Box::new(Self::new(data_type, inner));
+        let child = |data_type| Box::new(Self::new(data_type, spelling));
         let values = match data_type {
             DataType::Array(element) => Values::Array { lengths: Vec::new(), elements: child(element) },
             DataType::Map(key, value) => {
                 Values::Map { lengths: Vec::new(), keys: child(key), values: child(value) }
             }
-            DataType::Row(fields) => Values::Row(Box::new(Row::new(fields, inner))),
+            DataType::Row(fields) => Values::Row(Box::new(Row::new(fields, spelling))),
             _ => Values::Scalars(Scalars::new(data_type, spelling)),
         };
         Self { data_type: data_type.clone(), validity: NullBufferBuilder::new(0), values }

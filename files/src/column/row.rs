@@ -1,10 +1,10 @@
 //! Named columns that grow together: a table's, or the fields of a `ROW`.
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef, StringArray};
 use lough_common::{Error, Field, Result};
 use serde_json::value::RawValue;
 
-use super::{Column, Doubt};
+use super::{Column, Doubt, Values};
 use crate::json;
 use crate::names::Names;
 use crate::value::{Cell, Spelling};
@@ -21,10 +21,19 @@ pub(crate) struct Row {
 impl Row {
     pub fn new(fields: &[Field], spelling: Spelling) -> Self {
         Self {
-            names: Names::new(fields.iter().map(|field| &field.name)),
+            names: Names::of(fields),
             columns: fields.iter().map(|field| Column::new(&field.data_type, spelling)).collect(),
             required: (0..fields.len()).filter(|&position| !fields[position].nullable).collect(),
             len: 0,
+        }
+    }
+
+    /// Leaves `1.234` open to both readings. Nested values are JSON, in which it has only one.
+    pub fn let_points_group(&mut self) {
+        for column in &mut self.columns {
+            if let Values::Scalars(scalars) = &mut column.values {
+                scalars.spelling.points_may_group = true;
+            }
         }
     }
 
@@ -60,6 +69,15 @@ impl Row {
             }
             None => Ok(()),
         }
+    }
+
+    /// Reads a whole column of text. No row may be under way.
+    pub fn parse(&mut self, position: usize, texts: &StringArray, doubt: &mut Doubt) -> Result<ArrayRef> {
+        let column = &mut self.columns[position];
+        let pushed =
+            texts.iter().try_for_each(|text| column.push(&text.map_or(Cell::Null, Cell::Text), doubt));
+        let values = column.finish(if pushed.is_ok() { texts.len() } else { 0 });
+        pushed.and(values)
     }
 
     /// Takes the first `len` rows.

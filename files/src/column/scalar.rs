@@ -8,7 +8,7 @@ use lough_common::{DataType, Result};
 use crate::value::{self, Cell, Clock, Fault, Number, Spelling};
 
 pub(super) struct Scalars {
-    spelling: Spelling,
+    pub spelling: Spelling,
     storage: Storage,
 }
 

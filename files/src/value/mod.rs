@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use lough_common::{DataType, Error, Result};
 use serde_json::value::RawValue;
 
-pub(crate) use self::moment::Clock;
+pub(crate) use self::moment::{Clock, Moment};
 pub(crate) use self::number::Number;
 pub(crate) use self::spelling::Spelling;
 pub use self::spelling::{DateOrder, DecimalMark};

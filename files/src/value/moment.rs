@@ -5,7 +5,7 @@ use chrono::{Month, NaiveDate, Weekday};
 use super::{DateOrder, Fault, is_one_of};
 
 const SECOND_NS: i64 = 1_000_000_000;
-const DAY_NS: i128 = 86_400 * SECOND_NS as i128;
+const DAY_NS: i64 = 86_400 * SECOND_NS;
 
 /// A date, perhaps with a time and a zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl Moment {
         let unit_ns = 1000_i64.pow(3 - u32::from(precision.div_ceil(3).clamp(1, 3)));
         let time_ns = self.clock.map_or(Ok(0), |clock| clock.exact_ns(precision))?;
         let time = (time_ns - offset_seconds * SECOND_NS) / unit_ns;
-        let total = i128::from(self.days) * i128::from(DAY_NS as i64 / unit_ns) + i128::from(time);
+        let total = i128::from(self.days) * i128::from(DAY_NS / unit_ns) + i128::from(time);
         total.try_into().map_err(|_| Fault::OutOfRange)
     }
 }

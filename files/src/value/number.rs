@@ -11,15 +11,17 @@ const ROOMY: u128 = 10_u128.pow(37);
 /// `mantissa × 10^exponent`, with the digits as they were written: `1.50` is 150 × 10⁻².
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Number {
-    negative: bool,
+    pub negative: bool,
     mantissa: u128,
     exponent: i32,
     /// Digits other than zero came after the 38 that the mantissa holds.
-    truncated: bool,
+    pub truncated: bool,
     /// It has a point or a comma.
     pub marked: bool,
     /// Its thousands are set apart.
     pub grouped: bool,
+    /// It is written with an exponent.
+    pub scientific: bool,
 }
 
 impl Number {
@@ -57,6 +59,7 @@ impl Number {
         match rest {
             [] => {}
             [b'e' | b'E', power @ ..] if !number.grouped => {
+                number.scientific = true;
                 number.exponent += i32::from(str::from_utf8(power).ok()?.parse::<i16>().ok()?);
             }
             _ => return None,
@@ -110,6 +113,31 @@ impl Number {
             return Err(Fault::OutOfRange);
         }
         Ok(value)
+    }
+
+    /// How many digits it has before the point, and how many after.
+    pub fn digits(self) -> (u32, u32) {
+        let digits = self.mantissa.checked_ilog10().map_or(0, |power| power + 1);
+        (digits.saturating_add_signed(self.exponent), self.exponent.min(0).unsigned_abs())
+    }
+
+    /// Whether the nearest `f64` prints as this very number. `text` is what it was read from.
+    pub fn survives_as_double(self, text: &str) -> bool {
+        if self.mantissa < 10_u128.pow(f64::DIGITS) && self.exponent.abs() < 290 {
+            return true;
+        }
+        let Ok(double) = self.rounded::<f64>(text) else { return false };
+        let printed = with_text(format_args!("{double:e}"), |text| Self::read(text, DecimalMark::Point));
+        !self.truncated && printed.is_some_and(|printed| printed.significant() == self.significant())
+    }
+
+    /// The mantissa and exponent without trailing zeros.
+    fn significant(self) -> (u128, i32) {
+        let (mut mantissa, mut exponent) = (self.mantissa, self.exponent);
+        while mantissa != 0 && mantissa.is_multiple_of(10) {
+            (mantissa, exponent) = (mantissa / 10, exponent + 1);
+        }
+        (mantissa, if mantissa == 0 { 0 } else { exponent })
     }
 
     /// NaN or an infinity, if `text` names one.

@@ -1,0 +1,169 @@
+//! Finds, for each column of a text file, a type that holds all of its values without loss.
+
+mod numbers;
+mod scalar;
+
+use lough_common::{DataType, Error, Field, Result, RowKind, limits};
+
+use self::scalar::Scalars;
+use crate::input::Sink;
+use crate::json;
+use crate::names::Names;
+use crate::value::{Cell, Spelling};
+
+/// What the rows so far say about a table.
+pub(crate) struct Inference {
+    columns: Fields,
+    context: Context,
+    rows: u64,
+}
+
+/// What all the columns share.
+struct Context {
+    spelling: Spelling,
+    /// Fields so far, nested ones included.
+    fields: usize,
+}
+
+#[derive(Default)]
+struct Fields {
+    names: Names,
+    guesses: Vec<Guess>,
+}
+
+#[derive(Default)]
+enum Guess {
+    /// Only nulls so far.
+    #[default]
+    Unknown,
+    Scalars(Scalars),
+    Array(Box<Guess>),
+    Row(Fields),
+    /// Nothing else holds every value.
+    Text,
+}
+
+impl Inference {
+    pub fn new(spelling: Spelling) -> Self {
+        let context = Context { spelling, fields: 0 };
+        Self { columns: Fields::default(), context, rows: 0 }
+    }
+
+    /// The columns. Those of the primary key cannot be `DOUBLE`, so they get an exact type.
+    pub fn finish(self, primary_key: &[String]) -> Result<Vec<Field>> {
+        if self.rows == 0 {
+            return Err(Error::invalid("there are no rows to infer a table from; make it with CREATE TABLE"));
+        }
+        let exact: Vec<usize> = primary_key.iter().filter_map(|name| self.columns.names.find(name)).collect();
+        Ok(self.columns.finish(&exact))
+    }
+}
+
+impl Sink for Inference {
+    fn let_points_group(&mut self) {
+        self.context.spelling.points_may_group = true;
+    }
+
+    fn position(&mut self, name: &str) -> Result<usize> {
+        self.columns.position(name, &mut self.context)
+    }
+
+    fn set(&mut self, position: usize, cell: &Cell) -> Result<()> {
+        self.columns.guesses[position].observe(cell, 0, &mut self.context)
+    }
+
+    fn end_row(&mut self, _: RowKind, _: u64) -> Result<()> {
+        self.rows += 1;
+        Ok(())
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Fields {
+    /// The field of this name, which is added if it is new.
+    fn position(&mut self, name: &str, context: &mut Context) -> Result<usize> {
+        let tidy = |name: &str| name.split_whitespace().collect::<Vec<_>>().join(" ");
+        let is_same = |known: &str| known == name || known.to_lowercase() == tidy(name).to_lowercase();
+        if let Some(position) = self.names.find(name).filter(|&position| is_same(self.names.get(position))) {
+            return Ok(position);
+        }
+        context.fields += 1;
+        if context.fields > limits::FIELDS {
+            return Err(Error::invalid(format!(
+                "a table may have at most {} fields; for objects whose keys vary, create it with a MAP column",
+                limits::FIELDS
+            )));
+        }
+        if name.len() > limits::NAME_BYTES {
+            let (name, limit) = (crate::value::excerpt(name), limits::NAME_BYTES);
+            return Err(Error::invalid(format!("the column name {name} is longer than {limit} bytes")));
+        }
+        self.names.push(&tidy(name));
+        self.guesses.push(Guess::Unknown);
+        Ok(self.guesses.len() - 1)
+    }
+
+    fn finish(self, exact: &[usize]) -> Vec<Field> {
+        let field = |(position, guess): (usize, Guess)| {
+            Field::new(self.names.get(position), guess.finish(exact.contains(&position)))
+        };
+        self.guesses.into_iter().enumerate().map(field).collect()
+    }
+}
+
+impl Guess {
+    fn observe(&mut self, cell: &Cell, depth: usize, context: &mut Context) -> Result<()> {
+        if matches!(self, Self::Text) {
+            return Ok(());
+        }
+        let Some(text) = cell.content() else { return Ok(()) };
+        let opens =
+            |bracket| matches!(cell, Cell::Json(_)) && text.starts_with(bracket) && depth < limits::NESTING;
+        match self {
+            Self::Unknown => {
+                *self = match Scalars::like(cell, text, context.spelling) {
+                    _ if opens('[') => Self::Array(Box::default()),
+                    _ if opens('{') => Self::Row(Fields::default()),
+                    scalars => scalars.map_or(Self::Text, Self::Scalars),
+                };
+                return self.observe(cell, depth, context);
+            }
+            Self::Scalars(scalars) => {
+                if scalars.observe(cell, text).is_none() {
+                    *self = Self::Text;
+                }
+            }
+            Self::Array(guess)
+                if opens('[')
+                    && let Some(elements) = json::elements(text) =>
+            {
+                for element in elements {
+                    guess.observe(&Cell::from_json(element)?, depth + 1, context)?;
+                }
+            }
+            Self::Row(fields)
+                if opens('{')
+                    && let Some(members) = json::members(text) =>
+            {
+                for (name, value) in members {
+                    let position = fields.position(&name.0, context)?;
+                    fields.guesses[position].observe(&Cell::from_json(value)?, depth + 1, context)?;
+                }
+            }
+            _ => *self = Self::Text,
+        }
+        Ok(())
+    }
+
+    fn finish(self, exact: bool) -> DataType {
+        match self {
+            Self::Scalars(scalars) => scalars.finish(exact).unwrap_or(DataType::String),
+            Self::Array(element) => DataType::Array(Box::new(element.finish(false))),
+            Self::Row(fields) if !fields.guesses.is_empty() => DataType::Row(fields.finish(&[])),
+            _ => DataType::String,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Gathers rows into batches, and checks each as the node will.
+
+use arrow::array::RecordBatch;
+use lough_common::merge::KeyUpdates;
+use lough_common::{Changes, Error, Projection, Result, RowKind, Table};
+
+use super::Sink;
+use crate::column::{Doubt, Row};
+use crate::value::Cell;
+
+/// Bounds a batch whose rows are mostly null, and so take far more memory than text.
+const BATCH_CELLS: usize = 1 << 19;
+
+pub(super) struct Batches<'a> {
+    table: &'a Table,
+    pub schema: Projection,
+    pub columns: &'a mut Row,
+    pub doubt: &'a mut Doubt,
+    write: &'a mut dyn FnMut(Changes) -> Result<()>,
+    /// How many rows fill a batch.
+    pub batch_rows: usize,
+    /// The kind and the line of each waiting row.
+    kinds: Vec<RowKind>,
+    lines: Vec<u64>,
+}
+
+impl<'a> Batches<'a> {
+    pub fn new(
+        table: &'a Table,
+        columns: &'a mut Row,
+        doubt: &'a mut Doubt,
+        write: &'a mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Self {
+        let fields = table.schema.highest_field_id().0 as usize + 1;
+        let (schema, batch_rows) = (table.schema.for_writes(), BATCH_CELLS / fields);
+        Self { table, schema, columns, doubt, write, batch_rows, kinds: Vec::new(), lines: Vec::new() }
+    }
+
+    /// Refuses rows that the table would refuse.
+    pub fn check(&self, changes: &Changes) -> Result<()> {
+        changes.check(self.table)?;
+        KeyUpdates::check_sizes(&self.table.schema, changes)
+    }
+
+    pub fn write(&mut self, changes: Changes) -> Result<()> {
+        if changes.is_empty() { Ok(()) } else { (self.write)(changes) }
+    }
+}
+
+impl Sink for Batches<'_> {
+    fn let_points_group(&mut self) {
+        self.columns.let_points_group();
+    }
+
+    fn position(&mut self, name: &str) -> Result<usize> {
+        self.columns.names.position(name)
+    }
+
+    fn set(&mut self, position: usize, cell: &Cell) -> Result<()> {
+        self.columns.set(position, cell, self.doubt)
+    }
+
+    fn end_row(&mut self, kind: RowKind, line: u64) -> Result<()> {
+        self.columns.end();
+        self.kinds.push(kind);
+        self.lines.push(line);
+        if self.lines.len() >= self.batch_rows { self.pause() } else { Ok(()) }
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        if self.lines.is_empty() {
+            return Ok(());
+        }
+        let (kinds, lines) = (std::mem::take(&mut self.kinds), std::mem::take(&mut self.lines));
+        let rows = RecordBatch::try_new(self.schema.arrow().clone(), self.columns.finish(lines.len())?)?;
+        let changes = Changes::new(rows, kinds)?;
+        let Err(error) = self.check(&changes) else { return self.write(changes) };
+        let (row, error) = blame(error, changes.len(), |row| self.check(&changes.slice(row, 1)));
+        self.write(changes.slice(0, row))?;
+        Err(error.context(format_args!("line {}", lines[row])))
+    }
+}
+
+/// Finds which of the rows of a failed batch is the first to fail on its own, and how.
+pub(super) fn blame<T>(
+    error: Error,
+    rows: usize,
+    mut attempt: impl FnMut(usize) -> Result<T>,
+) -> (usize, Error) {
+    (0..rows).find_map(|row| Some((row, attempt(row).err()?))).unwrap_or((0, error))
+}
