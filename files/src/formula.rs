@@ -16,6 +16,7 @@ pub(crate) fn needs_guard(text: &str) -> bool {
 }
 
 /// The text that a cell stands for.
+#[inline]
 pub(crate) fn unguard(cell: &str) -> &str {
     cell.strip_prefix(GUARD).filter(|text| needs_guard(text)).unwrap_or(cell)
 }

@@ -16,6 +16,7 @@ mod tests;
 mod value;
 
 pub use column::parse_value;
+pub use infer::Inferred;
 pub use input::{Delimiter, Input, InputFormat, InputOptions, Load};
 pub use names::resolve_columns;
 pub use output::{OutputFormat, RowWriter};

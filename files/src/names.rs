@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use lough_common::{Error, Field, Result};
 
+use crate::value::excerpt;
+
 /// The exact names of the columns that a user means by `names`, which are matched as a header is.
 pub fn resolve_columns(fields: &[Field], names: &[String]) -> Result<Vec<String>> {
     let columns = Names::of(fields);
@@ -46,7 +48,7 @@ impl Names {
     /// As [`Names::find`], with an error that lists the columns.
     pub fn position(&self, name: &str) -> Result<usize> {
         self.find(name).ok_or_else(|| {
-            let (name, names) = (crate::value::excerpt(name), self.names.join(", "));
+            let (name, names) = (excerpt(name), self.names.join(", "));
             Error::invalid(format!("there is no column {name}; the columns are {names}"))
         })
     }

@@ -38,6 +38,7 @@ impl Row {
     }
 
     /// Gives one column of the current row its value.
+    #[inline]
     pub fn set(&mut self, position: usize, cell: &Cell, doubt: &mut Doubt) -> Result<()> {
         let column = &mut self.columns[position];
         let result = if column.len() > self.len {

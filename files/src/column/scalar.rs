@@ -46,6 +46,7 @@ impl Scalars {
     }
 
     /// Reads `text`, the content of `cell`.
+    #[inline]
     pub fn push(&mut self, cell: &Cell, text: &str, data_type: &DataType) -> Result<(), Fault> {
         let spelling = &mut self.spelling;
         match &mut self.storage {

@@ -3,19 +3,39 @@
 mod numbers;
 mod scalar;
 
-use lough_common::{DataType, Error, Field, Result, RowKind, limits};
+use lough_common::{DataType, Error, Field, Result, RowKind, TableDefinition, limits};
 
 use self::scalar::Scalars;
 use crate::input::Sink;
 use crate::json;
-use crate::names::Names;
-use crate::value::{Cell, Spelling};
+use crate::names::{Names, resolve_columns};
+use crate::value::{Cell, Spelling, excerpt};
 
 /// What the rows so far say about a table.
 pub(crate) struct Inference {
     columns: Fields,
     context: Context,
     rows: u64,
+    /// Columns that the current row has turned to text, and with what value.
+    spoiled: Vec<(usize, String)>,
+    notes: Vec<String>,
+}
+
+/// A table that holds an input's rows.
+#[derive(Debug)]
+pub struct Inferred {
+    /// Its columns and primary key.
+    pub definition: TableDefinition,
+    /// For the user: each value that made text of a column which had another type until then.
+    pub notes: Vec<String>,
+}
+
+impl Inferred {
+    pub(crate) fn new(fields: Vec<Field>, primary_key: &[String], notes: Vec<String>) -> Result<Self> {
+        let primary_key =
+            resolve_columns(&fields, primary_key).map_err(|error| error.context("primary key"))?;
+        Ok(Self { definition: TableDefinition::new(fields).primary_key(primary_key), notes })
+    }
 }
 
 /// What all the columns share.
@@ -46,16 +66,16 @@ enum Guess {
 impl Inference {
     pub fn new(spelling: Spelling) -> Self {
         let context = Context { spelling, fields: 0 };
-        Self { columns: Fields::default(), context, rows: 0 }
+        Self { columns: Fields::default(), context, rows: 0, spoiled: Vec::new(), notes: Vec::new() }
     }
 
-    /// The columns. Those of the primary key cannot be `DOUBLE`, so they get an exact type.
-    pub fn finish(self, primary_key: &[String]) -> Result<Vec<Field>> {
+    /// Columns of the primary key cannot be `DOUBLE`, so they get an exact type.
+    pub fn finish(self, primary_key: &[String]) -> Result<Inferred> {
         if self.rows == 0 {
             return Err(Error::invalid("there are no rows to infer a table from; make it with CREATE TABLE"));
         }
         let exact: Vec<usize> = primary_key.iter().filter_map(|name| self.columns.names.find(name)).collect();
-        Ok(self.columns.finish(&exact))
+        Inferred::new(self.columns.finish(&exact), primary_key, self.notes)
     }
 }
 
@@ -69,10 +89,20 @@ impl Sink for Inference {
     }
 
     fn set(&mut self, position: usize, cell: &Cell) -> Result<()> {
-        self.columns.guesses[position].observe(cell, 0, &mut self.context)
+        let guess = &mut self.columns.guesses[position];
+        let had_type = !matches!(guess, Guess::Unknown | Guess::Text);
+        guess.observe(cell, 0, &mut self.context)?;
+        if had_type && matches!(guess, Guess::Text) {
+            self.spoiled.push((position, excerpt(cell.text().unwrap_or_default())));
+        }
+        Ok(())
     }
 
-    fn end_row(&mut self, _: RowKind, _: u64) -> Result<()> {
+    fn end_row(&mut self, _: RowKind, line: u64) -> Result<()> {
+        for (position, value) in self.spoiled.drain(..) {
+            let name = self.columns.names.get(position);
+            self.notes.push(format!("column {name:?} is STRING because of {value} on line {line}"));
+        }
         self.rows += 1;
         Ok(())
     }
@@ -98,7 +128,7 @@ impl Fields {
             )));
         }
         if name.len() > limits::NAME_BYTES {
-            let (name, limit) = (crate::value::excerpt(name), limits::NAME_BYTES);
+            let (name, limit) = (excerpt(name), limits::NAME_BYTES);
             return Err(Error::invalid(format!("the column name {name} is longer than {limit} bytes")));
         }
         self.names.push(&tidy(name));

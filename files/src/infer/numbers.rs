@@ -37,7 +37,17 @@ impl Numbers {
         if matches!(unsigned.as_bytes(), [b'0', b'0'..=b'9', ..]) || matches!(cell, Cell::String(_)) {
             return self.observe_non_finite(text);
         }
+        // Most values are integers that are no longer than an earlier one, and show nothing new.
+        let known_digits = 1..=self.whole_digits.min(f64::DIGITS) as usize;
+        if self.like_amounts
+            && known_digits.contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_digit())
+        {
+            return Some(());
+        }
         match self.spelling.number(cell, text) {
+            // `(1)` and `2-` are more often a footnote and a grade than losses.
+            Ok(number) if !number.marked && text.ends_with([')', '-']) => return None,
             Ok(number) => self.observe_finite(number, text),
             Err(Fault::Ambiguous(_)) => _ = self.doubtful.get_or_insert_with(|| text.to_owned()),
             Err(_) => return self.observe_non_finite(text),

@@ -71,15 +71,7 @@ fn row(text: &Text, sink: &mut impl Sink) -> Result<Option<usize>> {
     let members = match objects.next() {
         Some(Ok(Object(members))) => members,
         Some(Err(error)) if text.is_whole || !is_cut_short(&error, text.rest()) => {
-            // The parser counts its lines from the start of the row.
-            let message = error.to_string();
-            let cause = message.split(" at line ").next().unwrap_or_default();
-            let place = match error.line() as u64 {
-                _ if error.is_eof() => String::new(),
-                ..=1 => format!(" at byte {} of the row", error.column()),
-                line => format!(" on line {}", text.line + line - 1),
-            };
-            return Err(text.at_line(Error::invalid(format!("the row is not valid JSON: {cause}{place}"))));
+            return Err(not_json(&error, text));
         }
         _ => return Ok(None),
     };
@@ -90,6 +82,20 @@ fn row(text: &Text, sink: &mut impl Sink) -> Result<Option<usize>> {
     filled.map_err(|error| text.at_line(error))?;
     sink.end_row(kind, text.line)?;
     Ok(Some(objects.byte_offset()))
+}
+
+/// Restates an error of the parser, which counts its lines from the start of the row.
+fn not_json(error: &serde_json::Error, text: &Text) -> Error {
+    if error.is_eof() {
+        return text.at_line(Error::invalid("the input ends in the middle of this row"));
+    }
+    let (message, later_lines) = (error.to_string(), error.line().saturating_sub(1));
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    let line = text.rest().lines().nth(later_lines).unwrap_or_default();
+    let found = excerpt(&line[line.floor_char_boundary(error.column().saturating_sub(1))..]);
+    let place =
+        if later_lines == 0 { String::new() } else { format!(" on line {}", text.line + later_lines as u64) };
+    text.at_line(Error::invalid(format!("the row is not valid JSON: {cause}, at {found}{place}")))
 }
 
 /// Whether more text may mend the row. The parser reports a number that is cut short as a bad one.

@@ -17,7 +17,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use lough_common::{Changes, Error, Result, Table, TableDefinition};
+use lough_common::{Changes, Error, Result, Table};
 
 use self::batches::Batches;
 pub use self::options::{Delimiter, InputFormat, InputOptions};
@@ -25,8 +25,8 @@ pub(crate) use self::sink::Sink;
 use self::source::Source;
 use self::text::Text;
 use crate::column::{Doubt, Row};
-use crate::infer::Inference;
-use crate::names::{Names, resolve_columns};
+use crate::infer::{Inference, Inferred};
+use crate::names::Names;
 
 /// Told how much of a pass is done, and how much there is in all.
 type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -70,18 +70,14 @@ impl Input {
     }
 
     /// Looks at every row, and returns a table that holds them without loss. A pipe is read to its end.
-    pub fn infer(&mut self, primary_key: &[String]) -> Result<TableDefinition> {
+    pub fn infer(&mut self, primary_key: &[String]) -> Result<Inferred> {
         let file = self.source.spool()?;
-        let fields = if self.options.format == Some(InputFormat::Parquet) {
-            parquet::fields(file)?
-        } else {
-            let mut inference = Inference::new(self.options.spelling());
-            self.read_text(None, &mut inference)?;
-            inference.finish(primary_key)?
-        };
-        let primary_key =
-            resolve_columns(&fields, primary_key).map_err(|error| error.context("primary key"))?;
-        Ok(TableDefinition::new(fields).primary_key(primary_key))
+        if self.options.format == Some(InputFormat::Parquet) {
+            return Inferred::new(parquet::fields(file)?, primary_key, Vec::new());
+        }
+        let mut inference = Inference::new(self.options.spelling());
+        self.read_text(None, &mut inference)?;
+        inference.finish(primary_key)
     }
 
     /// Checks that the table will take every row of a file. A pipe's rows are checked as they are read.

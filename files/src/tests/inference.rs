@@ -3,7 +3,7 @@ use lough_common::limits;
 use super::*;
 
 fn inferred(file: impl AsRef<[u8]>, primary_key: &[String]) -> Result<String> {
-    let fields = input(file, InputOptions::default())?.infer(primary_key)?.fields;
+    let fields = input(file, InputOptions::default())?.infer(primary_key)?.definition.fields;
     Ok(fields.iter().map(|field| field.data_type.to_string()).collect::<Vec<_>>().join("; "))
 }
 
@@ -22,6 +22,8 @@ fn a_csv_column_gets_a_type_that_loses_nothing() {
         ("19.90|5", "DECIMAL(18, 2)"),
         ("0.5|9007199254740993", "DECIMAL(38, 1)"),
         ("0.12345678901234567891", "DECIMAL(38, 20)"),
+        ("(5.00)|1.25-", "DECIMAL(18, 2)"),
+        ("1|2-", "STRING"),
         ("1e999", "STRING"),
         ("TRUE|false", "BOOLEAN"),
         ("1|true", "STRING"),
@@ -44,7 +46,9 @@ fn a_csv_column_gets_a_type_that_loses_nothing() {
 #[test]
 fn the_last_row_counts() {
     let file = format!("id,code\n{}1,A\n", "1,2\n".repeat(1000));
-    assert_eq!(inferred(file, &[]).unwrap(), "BIGINT; STRING");
+    assert_eq!(inferred(&file, &[]).unwrap(), "BIGINT; STRING");
+    let notes = input(file, InputOptions::default()).unwrap().infer(&[]).unwrap().notes;
+    assert_eq!(notes, ["column \"code\" is STRING because of \"A\" on line 1002"]);
 }
 
 #[test]

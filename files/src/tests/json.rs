@@ -20,6 +20,7 @@ fn a_bad_row_is_reported_by_line() {
     assert_refused("{\"id\":1}\n{\"town\":null}\n", &table, &["line 2", "no column \"town\""]);
     assert_refused("{\"id\":1,\"id\":2}", &table, &["line 1", "twice"]);
     assert_refused("{\"id\":1}\n{\"id\":2\n{\"id\":3}\n", &table, &["line 2", "not valid JSON"]);
+    assert_refused("{\n\"id\": NaN}", &table, &["\"NaN}\" on line 2"]);
     assert_refused("{\"id\":1}\n7\n", &table, &["line 2", "object"]);
     assert_refused("[{\"id\":1},\n{\"id\":2}", &table, &["line 2", "never closed"]);
     assert_refused("{\"city\":\"\\ud800\"}", &table, &["line 1", "escape"]);

@@ -9,7 +9,7 @@ const MONEY: DataType = Decimal { precision: 6, scale: 2 };
 fn usual_spellings_are_read() {
     for (data_type, spellings, expected) in [
         (Boolean, "true|Yes|T|1", "true"),
-        (Int, " -1200 |-1200.00|-1.2e3|−1 200|-1'200|-1,200.0", "-1200"),
+        (Int, " -1200 |-1200.00|-1.2e3|−1 200|-1'200|-1,200.0|(1200)|1200-", "-1200"),
         (MONEY, "1234.5|1.234,50|+1,234.500", "1234.50"),
         (Double, "-inf|-Infinity", "-Infinity"),
         (Float, "0.1|.1|0,1", "0.1"),

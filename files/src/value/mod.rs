@@ -51,6 +51,7 @@ impl<'a> Cell<'a> {
     }
 
     /// What any other column makes of it: the text without padding, unless it says "no value".
+    #[inline]
     pub fn content(&self) -> Option<&str> {
         const NULLS: [&str; 6] = ["", "NA", "N/A", "#N/A", "NULL", "\\N"];
         let text = self.text()?;

@@ -30,6 +30,8 @@ impl Number {
         let (negative, mut rest) = match text.as_bytes() {
             // The second form is U+2212, the typographer's minus sign.
             [b'-', rest @ ..] | [0xE2, 0x88, 0x92, rest @ ..] => (true, rest),
+            // Accountants write a loss as (5.00) or 5.00-.
+            [b'(', rest @ .., b')'] | [rest @ .., b'-'] => (true, rest),
             [b'+', rest @ ..] | rest => (false, rest),
         };
         let mut number = Self { negative, ..Self::default() };
