@@ -70,7 +70,8 @@ impl Numbers {
             || (whole_digits > 18 && !number.scaled(0).is_ok_and(|value| i64::try_from(value).is_ok()));
         self.beyond_double = self.beyond_double || !number.survives_as_double(text);
         self.beyond_decimal |= number.truncated;
-        self.fixed_point |= scale >= 2 && !number.scientific && text.ends_with('0');
+        self.fixed_point |=
+            scale >= 2 && !number.scientific && text.trim_end_matches([')', '-']).ends_with('0');
         self.like_codes |= text.starts_with('+') || (number.grouped && !text.contains(','));
         self.like_amounts |= number.negative || scale > 0 || whole_digits <= 3;
     }

@@ -111,6 +111,11 @@ impl Input {
 }
 
 impl Load {
+    /// The table that the rows are checked against.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
     /// Hands the rows to `write`, in order and in batches. Rows of a pipe are handed over before
     /// more are waited for, and so are all the rows before a bad one. An error of `write` ends the load.
     ///

@@ -22,6 +22,8 @@ const SAMPLE_BYTES: usize = 1 << 20;
 struct Sample {
     delimiter: u8,
     rows: Vec<Row>,
+    /// More text would add nothing to it.
+    is_full: bool,
 }
 
 struct Row {
@@ -42,10 +44,10 @@ pub(super) fn find(
     skip_to_line(text, options.header_line.map_or(1, u64::from))?;
     let delimiters = options.delimiter.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter.0]);
     loop {
+        let rest = text.rest();
+        text.consume(rest.len() - rest.trim_start_matches(['\r', '\n']).len());
         let samples: Vec<Sample> = delimiters.iter().map(|&delimiter| Sample::new(text, delimiter)).collect();
-        let rows = samples.iter().map(|sample| sample.rows.len()).max().unwrap_or(0);
-        let is_complete =
-            text.is_whole || rows == SAMPLE_ROWS || (rows > 1 && text.rest().len() > SAMPLE_BYTES);
+        let is_complete = text.is_whole || samples.iter().any(|sample| sample.is_full);
         let candidates = if is_given { 1 } else { SAMPLE_ROWS };
         let found = match columns.and_then(|columns| by_names(&samples, columns, candidates)) {
             Some(found) => found,
@@ -108,7 +110,9 @@ fn by_shape(samples: &[Sample], is_given: bool) -> (usize, usize) {
 impl Sample {
     fn new(text: &Text, delimiter: u8) -> Self {
         let (mut rows, mut record, mut start) = (Vec::new(), Record::default(), (0, 0));
-        while rows.len() < SAMPLE_ROWS {
+        let is_full =
+            |rows: &[Row], bytes| rows.len() == SAMPLE_ROWS || (bytes > SAMPLE_BYTES && !rows.is_empty());
+        while !is_full(&rows, start.0) {
             let rest = &text.rest()[start.0..];
             match record.split(rest, text.is_whole, Dialect { delimiter, padded: true }) {
                 Ok(false) => break,
@@ -126,7 +130,7 @@ impl Sample {
             }
             start = (start.0 + record.bytes, start.1 + record.lines);
         }
-        Self { delimiter, rows }
+        Self { delimiter, is_full: is_full(&rows, start.0), rows }
     }
 
     /// How many rows have the commonest number of cells above one, and that number.
