@@ -1,0 +1,137 @@
+//! The commit protocol: reserve in the catalog, put in the lake, confirm in the catalog.
+//!
+//! The reservation decides. It holds the snapshot file's bytes, so from then on any worker can
+//! finish the commit, and all that try write the same file.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use lough_client::Client;
+use lough_common::wire::{LakeSnapshot, LakeState, LogPosition, Reservation};
+use lough_common::{Error, ErrorKind, Result, SnapshotId, Table};
+
+use crate::paimon::{CommitKind, Draft, Edit, Files, Folder, Version};
+
+/// How often a commit is built again because another took its snapshot id.
+const ATTEMPTS: usize = 32;
+
+/// What an edit was made from. It can follow any snapshot that leaves this as it was, so tiering and
+/// compaction run side by side.
+pub(crate) enum Basis {
+    /// The log between two positions. Without the first, from its start.
+    Log { from: Option<LogPosition>, to: LogPosition },
+    /// All the files that the compacted buckets had.
+    Files(Files),
+}
+
+impl Basis {
+    pub fn kind(&self) -> CommitKind {
+        match self {
+            Self::Log { .. } => CommitKind::Append,
+            Self::Files(_) => CommitKind::Compact,
+        }
+    }
+
+    /// The log position after the edit, or `None` if another worker has done the same work.
+    fn position_after(&self, committed: Option<LogPosition>, version: &Version) -> Option<LogPosition> {
+        match self {
+            Self::Log { from, to } => (*from == committed).then(|| to.clone()),
+            Self::Files(planned) => {
+                let files = version.files.values().flatten();
+                let live: HashSet<_> = files.map(|file| (file.level, &file.name)).collect();
+                committed.filter(|_| {
+                    planned.values().flatten().all(|file| live.contains(&(file.level, &file.name)))
+                })
+            }
+        }
+    }
+}
+
+/// Commits to one table's lake.
+pub(crate) struct Committer {
+    pub client: Client,
+    pub folder: Folder,
+    pub table: Arc<Table>,
+}
+
+impl Committer {
+    /// Commits an edit whose new files are in `draft`. Gives `None` if it has been overtaken.
+    pub async fn commit(&self, draft: &Draft, edit: &Edit, basis: &Basis) -> Result<Option<SnapshotId>> {
+        let mut refusal = Error::conflict("other commits keep coming first");
+        for _ in 0..ATTEMPTS {
+            let state = self.client.lake_state(self.table.id).await?;
+            if self.finish_pending(&state).await?.is_some() {
+                continue;
+            }
+            let (id, is_first) = (state.next_snapshot, state.committed.is_none());
+            let version = self.version(&state).await?;
+            let Some(position) = basis.position_after(state.committed.map(|last| last.position), &version)
+            else {
+                return Ok(None);
+            };
+            let manifests = Draft::new(&self.folder, &self.table);
+            let reserved = async {
+                let content =
+                    version.successor(&manifests, id, basis.kind(), edit, &position.offsets).await?;
+                let reservation = Reservation { snapshot: LakeSnapshot { id, position }, content };
+                self.reserve(&reservation, [draft, &manifests]).await.map(|()| reservation)
+            };
+            let reserved = reserved.await;
+            manifests.discard().await;
+            match reserved {
+                Ok(reservation) => return self.finish(&reservation, is_first).await.map(Some),
+                Err(error) if error.kind() == ErrorKind::Conflict => refusal = error,
+                Err(error) => return Err(error),
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Finishes the commit that is under way, if there is one.
+    pub async fn finish_pending(&self, state: &LakeState) -> Result<Option<SnapshotId>> {
+        match &state.pending {
+            Some(reservation) => self.finish(reservation, state.committed.is_none()).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The content of the newest confirmed snapshot.
+    pub async fn version(&self, state: &LakeState) -> Result<Version> {
+        Version::load(&self.folder, &self.table, state.committed.as_ref().map(|last| last.id)).await
+    }
+
+    /// Whether the catalog says that the table is gone.
+    pub async fn is_dropped(&self) -> bool {
+        self.client.lake_state(self.table.id).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    }
+
+    /// The drafts keep their files only on a definite refusal. After a lost reply or a cancellation
+    /// the reservation may stand, and then another worker will commit them.
+    async fn reserve(&self, reservation: &Reservation, drafts: [&Draft; 2]) -> Result<()> {
+        let paths = drafts.map(Draft::release);
+        let result = self.client.reserve_snapshot(self.table.id, reservation.clone()).await;
+        if let Err(error) = &result
+            && matches!(
+                error.kind(),
+                ErrorKind::Conflict | ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Denied
+            )
+        {
+            drafts.into_iter().zip(paths).for_each(|(draft, paths)| draft.adopt(paths));
+        }
+        result
+    }
+
+    async fn finish(&self, reservation: &Reservation, is_first: bool) -> Result<SnapshotId> {
+        let (id, content) = (reservation.snapshot.id, &reservation.content);
+        let result = async {
+            self.folder.check_owner(&self.table).await?;
+            self.folder.publish(id, content, is_first).await?;
+            self.client.confirm_snapshot(self.table.id, id).await
+        };
+        let result = result.await;
+        if result.is_err() && self.is_dropped().await {
+            self.folder.retract(id, content).await?;
+        }
+        result.map(|()| id)
+    }
+}

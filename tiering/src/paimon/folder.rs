@@ -1,0 +1,73 @@
+//! Where each file of a table's lake is.
+
+use std::sync::Arc;
+
+use lough_common::{BucketId, SchemaId, SnapshotId, TableId, TableName};
+use object_store::path::Path;
+use uuid::Uuid;
+
+use crate::Warehouse;
+
+/// The folder that a table's name leads to. Another table may hold it: see [`Folder::owner`].
+#[derive(Clone, Debug)]
+pub(crate) struct Folder {
+    pub warehouse: Warehouse,
+    root: Arc<Path>,
+}
+
+impl Folder {
+    pub fn new(warehouse: &Warehouse, name: &TableName) -> Self {
+        let root = Path::from_iter([format!("{}.db", name.database), name.table.clone()]);
+        Self { warehouse: warehouse.clone(), root: Arc::new(root) }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn schema(&self, id: SchemaId) -> Path {
+        self.file("schema", &format!("schema-{id}"))
+    }
+
+    pub fn snapshots(&self) -> Path {
+        self.root().clone().join("snapshot")
+    }
+
+    pub fn snapshot(&self, id: SnapshotId) -> Path {
+        self.snapshots().join(format!("snapshot-{id}"))
+    }
+
+    /// The hint at the oldest snapshot.
+    pub fn earliest(&self) -> Path {
+        self.snapshots().join("EARLIEST")
+    }
+
+    /// The hint at the newest snapshot.
+    pub fn latest(&self) -> Path {
+        self.snapshots().join("LATEST")
+    }
+
+    /// A manifest or a manifest list.
+    pub fn manifest(&self, name: &str) -> Path {
+        self.file("manifest", name)
+    }
+
+    pub fn data_file(&self, bucket: BucketId, name: &str) -> Path {
+        self.file(&format!("bucket-{bucket}"), name)
+    }
+
+    fn file(&self, folder: &str, name: &str) -> Path {
+        self.root().clone().join(folder).join(name)
+    }
+}
+
+/// A file name that is never used twice, and that says which table it was made for.
+pub(super) fn unique_name(prefix: &str, table: TableId, extension: &str) -> String {
+    format!("{prefix}-{}-lough{table}{extension}", Uuid::new_v4())
+}
+
+/// The table in a name that [`unique_name`] made.
+pub(super) fn made_for(path: &Path) -> Option<TableId> {
+    let (_, table) = path.filename()?.rsplit_once("-lough")?;
+    table.split('.').next()?.parse().ok().map(TableId)
+}

@@ -1,0 +1,56 @@
+//! Rows as manifests hold them: a big-endian arity, then a `BinaryRow`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, StringArray, make_array};
+use arrow::buffer::Buffer;
+use bytes::Bytes;
+use lough_common::binary_row::BinaryRows;
+use lough_common::{DataType, Result, Schema};
+
+pub(super) const EMPTY_ROW: Bytes = Bytes::from_static(&[0; 12]);
+
+/// One row of some columns, none of them nested.
+pub(crate) fn encode_row(columns: &[ArrayRef], row: usize) -> Result<Bytes> {
+    let arity = (columns.len() as u32).to_be_bytes();
+    Ok([&arity, BinaryRows::new(columns)?.row(row)].concat().into())
+}
+
+/// A primary key as columns of one row, or `None` if the bytes are not such a key.
+pub(crate) fn decode_key(schema: &Schema, stored: &[u8]) -> Option<Vec<ArrayRef>> {
+    let (arity, row) = stored.split_first_chunk()?;
+    let key = schema.primary_key();
+    let slots = row.get((key.len() + 71) / 64 * 8..)?.as_chunks().0.get(..key.len())?;
+    let values =
+        key.iter().zip(slots).map(|(&column, slot)| decode(&schema.fields()[column].data_type, slot, row));
+    values.collect::<Option<_>>().filter(|_| u32::from_be_bytes(*arity) as usize == key.len())
+}
+
+fn decode(data_type: &DataType, slot: &[u8; 8], row: &[u8]) -> Option<ArrayRef> {
+    let word = i64::from_le_bytes(*slot);
+    let (appended, low_half) = (row.get((word >> 32) as usize..), word as u32);
+    let variable = || match slot[7] {
+        marked @ 0x80.. => slot.get(..usize::from(marked & 0x7f)),
+        _ => appended?.get(..low_half as usize),
+    };
+    let number: i128 = match *data_type {
+        DataType::Boolean => return Some(Arc::new(BooleanArray::from(vec![slot[0] != 0]))),
+        DataType::String => {
+            return Some(Arc::new(StringArray::from(vec![str::from_utf8(variable()?).ok()?])));
+        }
+        DataType::Bytes => return Some(Arc::new(BinaryArray::from(vec![variable()?]))),
+        DataType::Decimal { precision: 19.., .. } => {
+            let (first, rest) = variable()?.split_first()?;
+            rest.iter().fold(i128::from(*first as i8), |value, &byte| value << 8 | i128::from(byte))
+        }
+        DataType::Timestamp(precision @ 4..) | DataType::TimestampLtz(precision @ 4..) => {
+            let millis = i64::from_le_bytes(*appended?.first_chunk()?);
+            let nanos = i128::from(millis) * 1_000_000 + i128::from(low_half);
+            if precision <= 6 { nanos / 1_000 } else { nanos }
+        }
+        _ => word.into(),
+    };
+    // Little-endian, so a narrower type finds its value in the first bytes.
+    let values = Buffer::from_slice_ref([number]);
+    ArrayData::builder(data_type.to_arrow()).len(1).add_buffer(values).build().ok().map(make_array)
+}

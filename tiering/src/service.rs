@@ -1,0 +1,163 @@
+//! The background service: a task for each table, so that no table waits for another.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use lough_common::options::TableOptions;
+use lough_common::wire::{DroppedLake, LakeTask};
+use lough_common::{ErrorKind, Result, TableId, TableName};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::compaction::Extent;
+use crate::{Tiering, telemetry};
+
+/// How often the node is asked for its tables and their backlogs.
+const POLL: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A table is tiered early when its backlog passes one part in this many of its budget.
+const EARLY_SHARE: u64 = 4;
+
+pub(crate) async fn run(tiering: Tiering, shutdown: CancellationToken) {
+    let mut service =
+        Service { tiering, tasks: JoinSet::new(), backlogs: HashMap::new(), removals: HashSet::new() };
+    shutdown.run_until_cancelled(service.watch()).await;
+    service.tasks.shutdown().await;
+}
+
+struct Service {
+    tiering: Tiering,
+    tasks: JoinSet<()>,
+    /// Tells each table's task its backlog in bytes, and by closing, that the table is dropped.
+    backlogs: HashMap<TableId, watch::Sender<u64>>,
+    /// The dropped tables that have a task.
+    removals: HashSet<TableId>,
+}
+
+impl Service {
+    async fn watch(&mut self) {
+        let mut pause = POLL;
+        loop {
+            match self.tiering.client.lake_tasks().await {
+                Ok((tables, dropped)) => {
+                    self.follow_tables(tables);
+                    self.follow_removals(dropped);
+                    pause = POLL;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot list the tables to tier");
+                    pause = longer(pause);
+                }
+            }
+            while self.tasks.try_join_next().is_some() {}
+            sleep(pause).await;
+        }
+    }
+
+    fn follow_tables(&mut self, tables: Vec<LakeTask>) {
+        let mut previous = std::mem::take(&mut self.backlogs);
+        for LakeTask { table, name, backlog_bytes } in tables {
+            let backlog =
+                previous.remove(&table).filter(|backlog| !backlog.is_closed()).unwrap_or_else(|| {
+                    let (sender, mut receiver) = watch::channel(backlog_bytes);
+                    receiver.mark_changed();
+                    telemetry::backlog(&name, backlog_bytes);
+                    self.tasks.spawn(keep_up(self.tiering.clone(), table, name.clone(), receiver));
+                    sender
+                });
+            if backlog.send_if_modified(|known| std::mem::replace(known, backlog_bytes) != backlog_bytes) {
+                telemetry::backlog(&name, backlog_bytes);
+            }
+            self.backlogs.insert(table, backlog);
+        }
+    }
+
+    fn follow_removals(&mut self, dropped: Vec<DroppedLake>) {
+        let previous = std::mem::replace(&mut self.removals, dropped.iter().map(|lake| lake.table).collect());
+        for lake in dropped.into_iter().filter(|lake| !previous.contains(&lake.table)) {
+            let tiering = self.tiering.clone();
+            self.tasks
+                .spawn(async move { _ = persist(&lake.name, "remove", || tiering.remove(&lake)).await });
+        }
+    }
+}
+
+/// Tiers and compacts one table until it is dropped. The two run side by side, so that a long
+/// compaction does not hold up fresh rows. Neither is cut short by the drop: each may have a snapshot
+/// to take back.
+async fn keep_up(tiering: Tiering, id: TableId, name: TableName, mut backlog: watch::Receiver<u64>) {
+    let worker = persist(&name, "append", || tiering.worker(&name)).await;
+    let Some(worker) = worker.filter(|worker| worker.committer.table.id == id) else { return };
+    let (worker, name) = (&worker, &name);
+    let (appended, mut compaction_due) = mpsc::channel(1);
+    let rounds = async move {
+        let mut last_round = Instant::now();
+        persist(name, "append", || async { worker.explain(worker.prepare().await).await }).await?;
+        loop {
+            // A full channel already says the same.
+            _ = appended.try_send(());
+            until_due(&worker.committer.table.options, &mut last_round, &mut backlog).await?;
+            persist(name, "append", || async { worker.explain(worker.append().await).await }).await?;
+        }
+    };
+    let compactions = async move {
+        loop {
+            compaction_due.recv().await?;
+            persist(name, "compact", || async { worker.explain(worker.compact(Extent::Due).await).await })
+                .await?;
+        }
+    };
+    let _: (Option<Infallible>, Option<Infallible>) = tokio::join!(rounds, compactions);
+}
+
+/// Waits until a round is due: once in each period of freshness if there is a backlog, and at once
+/// if that is large. Gives `None` if the table is dropped first.
+async fn until_due(
+    options: &TableOptions,
+    last_round: &mut Instant,
+    backlog: &mut watch::Receiver<u64>,
+) -> Option<()> {
+    loop {
+        let due = tokio::select! {
+            changed = backlog.changed() => {
+                changed.ok()?;
+                if *backlog.borrow() < options.max_backlog_bytes / EARLY_SHARE {
+                    continue;
+                }
+                true
+            }
+            () = sleep(options.freshness.max(POLL).saturating_sub(last_round.elapsed())) => *backlog.borrow() > 0,
+        };
+        *last_round = Instant::now();
+        if due {
+            return Some(());
+        }
+    }
+}
+
+/// Tries until the work succeeds. Gives `None` if its table is gone.
+async fn persist<T, F>(table: &TableName, task: &'static str, work: impl Fn() -> F) -> Option<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut pause = POLL;
+    loop {
+        match work().await {
+            Ok(value) => return Some(value),
+            Err(error) if error.kind() == ErrorKind::NotFound => return None,
+            Err(error) => {
+                telemetry::failed(table, task);
+                tracing::warn!(%table, task, %error, "tiering failed, and will try again in {pause:?}");
+            }
+        }
+        sleep(pause).await;
+        pause = longer(pause);
+    }
+}
+
+fn longer(pause: Duration) -> Duration {
+    LONGEST_PAUSE.min(2 * pause)
+}

@@ -1,0 +1,99 @@
+//! The handle on tiering, and what its clones share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use lough_client::Client;
+use lough_common::wire::DroppedLake;
+use lough_common::{Error, Result, SnapshotId, Table, TableName};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::commit::Committer;
+use crate::compaction::Extent;
+use crate::paimon::Folder;
+use crate::turns::{Turn, Turns};
+use crate::worker::Worker;
+use crate::{Warehouse, service, telemetry};
+
+/// Moves tables' logs into their lakes, and compacts the lakes.
+///
+/// Any number of these may work on the same tables, since the catalog decides every commit. Clones
+/// also take turns with each other, which saves them from doing the same work twice.
+#[derive(Clone)]
+pub struct Tiering {
+    pub(crate) client: Client,
+    pub(crate) slots: Arc<Slots>,
+    pub(crate) turns: Arc<Turns>,
+    warehouse: Warehouse,
+}
+
+/// Bounds the buckets that are being written, and with them threads and memory.
+pub(crate) struct Slots {
+    pub all: Semaphore,
+    /// A small share of all, so that a table whose files are slow leaves room for the others.
+    pub per_commit: usize,
+}
+
+impl Tiering {
+    /// Tiers the tables of the node behind `client` into `warehouse`.
+    pub fn new(client: Client, warehouse: Warehouse) -> Self {
+        telemetry::describe();
+        let per_commit = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+        let slots = Arc::new(Slots { all: Semaphore::new(8 * per_commit), per_commit });
+        Self { client, slots, warehouse, turns: Arc::default() }
+    }
+
+    /// The background service: keeps every lake as fresh as its table asks, compacts it, and removes
+    /// the lakes of dropped tables. Failures are logged and tried again. On `shutdown` it abandons
+    /// the work under way, which loses nothing, and returns.
+    pub async fn run(self, shutdown: CancellationToken) {
+        service::run(self, shutdown).await;
+    }
+
+    /// Returns when all that was acknowledged before the call is in the lake, and has been compacted
+    /// if that is due. Gives the last snapshot that this took, or `None` if it took none.
+    ///
+    /// It is safe to cancel, and to call while [`Tiering::run`] is running.
+    pub async fn tier(&self, table: &TableName) -> Result<Option<SnapshotId>> {
+        let worker = self.worker(table).await?;
+        let appended = worker.explain(worker.append().await).await?;
+        Ok(worker.explain(worker.compact(Extent::Due).await).await?.or(appended))
+    }
+
+    /// Compacts what is in the lake as far as it goes: each bucket of a keyed table to one sorted run
+    /// without deletes, and a log table's small files to large ones. Gives `None` if it already is so.
+    pub async fn compact(&self, table: &TableName) -> Result<Option<SnapshotId>> {
+        let worker = self.worker(table).await?;
+        worker.explain(worker.compact(Extent::Full).await).await
+    }
+
+    pub(crate) async fn worker(&self, name: &TableName) -> Result<Worker> {
+        let table = self.client.table(name).await?;
+        check_tiered(&table)?;
+        let committer =
+            Committer { client: self.client.clone(), folder: Folder::new(&self.warehouse, name), table };
+        Ok(Worker { tiering: self.clone(), committer })
+    }
+
+    /// Removes a dropped table's lake, and so frees its name in the warehouse.
+    pub(crate) async fn remove(&self, dropped: &DroppedLake) -> Result<()> {
+        let _turn = self.turns.take(Turn::Folder(dropped.name.clone())).await;
+        Folder::new(&self.warehouse, &dropped.name).remove(dropped.table).await?;
+        self.client.forget_lake(dropped.table).await
+    }
+}
+
+/// Refuses a table that has no lake.
+pub(crate) fn check_tiered(table: &Table) -> Result<()> {
+    if table.options.datalake_enabled {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{} has no lake, since 'table.datalake.enabled' is false", table.name)))
+}
+
+impl fmt::Debug for Tiering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tiering").field("warehouse", &self.warehouse).finish_non_exhaustive()
+    }
+}
