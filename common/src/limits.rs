@@ -2,12 +2,14 @@
 
 /// Bytes in one frame on the wire.
 pub const FRAME_BYTES: usize = 64 << 20;
+/// Bytes in one batch as it is sent and stored. It leaves room in a frame for smaller ones beside it.
+pub const BATCH_BYTES: usize = 48 << 20;
 /// Bytes in one batch once it is decompressed.
 pub const DECODED_BATCH_BYTES: usize = 128 << 20;
 /// Rows in one batch.
 pub const BATCH_ROWS: usize = 1 << 20;
 /// Bytes in one row.
-pub const ROW_BYTES: usize = 32 << 20;
+pub const ROW_BYTES: usize = 16 << 20;
 /// Bytes in one primary key.
 pub const KEY_BYTES: usize = 32 << 10;
 /// Fields in a table, nested ones included.

@@ -1,0 +1,92 @@
+//! Key state on disk: one fjall keyspace, written only in sorted bulk.
+
+use std::path::{Path, PathBuf};
+
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, Slice};
+use lough_common::{BucketId, Error, Result, TableId};
+
+/// Sorts after every row, as an ingestion needs it to.
+const GENERATION_KEY: [u8; 12] = [0xff; 12];
+
+/// What comes before each of a bucket's keys.
+pub(super) type Prefix = [u8; 12];
+
+pub(super) fn prefix(table: TableId, bucket: BucketId) -> Prefix {
+    let mut prefix = [0; 12];
+    prefix[..8].copy_from_slice(&table.0.to_be_bytes());
+    prefix[8..].copy_from_slice(&bucket.0.to_be_bytes());
+    prefix
+}
+
+pub(super) struct Store {
+    keyspace: Keyspace,
+    _database: Database,
+    folder: PathBuf,
+}
+
+impl Store {
+    pub fn open(folder: &Path, cache_bytes: usize) -> Result<Self> {
+        let open = || {
+            let database = Database::builder(folder)
+                .cache_size(cache_bytes as u64)
+                .worker_threads(1)
+                .max_cached_files(Some(128))
+                .open()?;
+            let keyspace = database.keyspace("rows", KeyspaceCreateOptions::default)?;
+            Ok(Self { keyspace, _database: database, folder: folder.into() })
+        };
+        open().map_err(|error| failure(folder, error))
+    }
+
+    /// How many flushes it has taken.
+    pub fn generation(&self) -> Result<u64> {
+        let stored = self.keyspace.get(GENERATION_KEY).map_err(|error| self.failed(error))?;
+        Ok(stored.and_then(|bytes| Some(u64::from_le_bytes(*bytes.first_chunk()?))).unwrap_or(0))
+    }
+
+    pub fn get(&self, prefix: &Prefix, key: &[u8]) -> Result<Option<Slice>> {
+        self.keyspace.get([prefix, key].concat()).map_err(|error| self.failed(error))
+    }
+
+    pub fn has_any(&self, prefix: &Prefix) -> bool {
+        self.keyspace.prefix(prefix).next().is_some()
+    }
+
+    /// Writes all the entries or none, durably. They come in key order; an empty row removes its key.
+    pub fn ingest(
+        &self,
+        fill: impl FnOnce(&mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()>,
+        generation: Option<u64>,
+    ) -> Result<()> {
+        let mut ingestion = self.keyspace.start_ingestion().map_err(|error| self.failed(error))?;
+        let mut write = |key: &[u8], row: &[u8]| {
+            if row.is_empty() { ingestion.write_tombstone(key) } else { ingestion.write(key, row) }
+                .map_err(|error| self.failed(error))
+        };
+        fill(&mut write)?;
+        generation.map_or(Ok(()), |generation| write(&GENERATION_KEY, &generation.to_le_bytes()))?;
+        ingestion.finish().map_err(|error| self.failed(error))
+    }
+
+    /// Up to `limit` whole keys from `start` on.
+    pub fn keys_from(&self, start: &[u8], limit: usize) -> Result<Vec<Slice>> {
+        let entries = self.keyspace.range(start..&GENERATION_KEY[..]).take(limit);
+        entries.map(|entry| entry.key().map_err(|error| self.failed(error))).collect()
+    }
+
+    fn failed(&self, error: fjall::Error) -> Error {
+        failure(&self.folder, error)
+    }
+}
+
+fn failure(folder: &Path, error: fjall::Error) -> Error {
+    let folder = folder.display();
+    match error {
+        fjall::Error::Io(error) => {
+            Error::unavailable(format!("cannot use the key state in {folder}: {error}"))
+        }
+        other => Error::damaged(format!(
+            "the key state in {folder} is damaged: {other}; stop the node and remove that folder to have it rebuilt"
+        )),
+    }
+}

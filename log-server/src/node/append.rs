@@ -1,0 +1,109 @@
+//! Producers' writes: atomic per bucket, and pipelined.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use lough_common::batch::Batch;
+use lough_common::service::{Replies, Requests};
+use lough_common::wire::{Frame, Reply, Request};
+use lough_common::{Error, Result, Sequence, TableId, limits};
+use tokio::sync::OwnedRwLockReadGuard;
+
+use super::Core;
+use crate::measurements::APPEND_SECONDS;
+use crate::shard::{Origin, Outcomes, Work, Write};
+use crate::tables::OpenTable;
+
+/// How long a write waits for its table before its producer is told to come back. That frees the
+/// memory that it holds for other tables' writers.
+const BUSY_AFTER: Duration = Duration::from_secs(1);
+
+impl Core {
+    /// Answers a conversation of appends, in order, taking the next while earlier ones commit.
+    pub(super) fn appends(self: Arc<Self>, requests: Requests) -> Replies {
+        let seconds = metrics::histogram!(APPEND_SECONDS);
+        let submitted = requests.and_then(move |Frame { message, batches }| {
+            let (core, seconds, started) = (self.clone(), seconds.clone(), Instant::now());
+            async move {
+                let Request::Append { table, follows } = message else {
+                    return Err(Error::invalid("only appends may follow an append"));
+                };
+                let count = batches.len();
+                let outcomes = core.submit(table, batches, follows).await;
+                Ok(async move {
+                    let outcomes = match outcomes {
+                        Ok(outcomes) => outcomes.await,
+                        Err(refusal) => vec![Err(refusal); count],
+                    };
+                    seconds.record(started.elapsed());
+                    Ok(Reply::Appended(outcomes).into())
+                })
+            }
+        });
+        submitted.try_buffered(limits::WRITES_IN_FLIGHT).boxed()
+    }
+
+    /// Hands batches to their shards, and returns a wait for their outcomes.
+    async fn submit(
+        &self,
+        table: TableId,
+        batches: Vec<Batch>,
+        follows: Vec<Option<Sequence>>,
+    ) -> Result<BoxFuture<'static, Outcomes>> {
+        if follows.len() != batches.len() {
+            return Err(Error::invalid("an append must say what each of its batches follows"));
+        }
+        let open = self.table(table)?;
+        self.wait_for_room().await;
+        self.wait_for_tiering(&open, BUSY_AFTER).await?;
+        let turn = Arc::new(writer_turn(&open, BUSY_AFTER).await?);
+
+        let writes = batches.into_iter().zip(follows).enumerate().map(|(place, (batch, follows))| {
+            (batch.header.bucket, (place, Write { batch, origin: Origin::Producer(follows) }))
+        });
+        let (mut places, mut waits) = (Vec::new(), Vec::new());
+        for (shard, group) in self.by_shard(table, writes) {
+            let (group_places, writes): (Vec<usize>, Vec<Write>) = group.into_iter().unzip();
+            let count = writes.len();
+            let wait = shard.submit(Work::Write(open.clone(), writes, Some(turn.clone()))).await;
+            waits.push(wait.map(move |outcomes| outcomes.unwrap_or_else(|error| vec![Err(error); count])));
+            places.extend(group_places);
+        }
+        Ok(Box::pin(async move {
+            let mut outcomes: Vec<_> =
+                places.into_iter().zip(join_all(waits).await.into_iter().flatten()).collect();
+            outcomes.sort_unstable_by_key(|(place, _)| *place);
+            outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+        }))
+    }
+
+    /// Waits while a table's backlog is over its budget.
+    pub(super) async fn wait_for_tiering(&self, open: &OpenTable, patience: Duration) -> Result<()> {
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let changed = open.changed.notified();
+            if self.backlog_bytes(open) < open.table.options.max_backlog_bytes {
+                return Ok(());
+            }
+            if tokio::time::timeout_at(deadline, changed).await.is_err() {
+                return Err(Error::busy(format!(
+                    "{} has more untiered log than 'table.datalake.max-backlog' allows; the node's log says why tiering is behind",
+                    open.table.name
+                )));
+            }
+        }
+    }
+}
+
+/// Waits until no exclusive transaction has the table.
+pub(super) async fn writer_turn(open: &OpenTable, patience: Duration) -> Result<OwnedRwLockReadGuard<()>> {
+    tokio::time::timeout(patience, open.writers.clone().read_owned())
+        .await
+        .map_err(|_| held_exclusively(open))
+}
+
+pub(super) fn held_exclusively(open: &OpenTable) -> Error {
+    Error::busy(format!("an UPDATE or DELETE of {} is still running", open.table.name))
+}

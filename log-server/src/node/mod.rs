@@ -1,0 +1,171 @@
+//! The node's operations. Every protocol, and tiering and SQL too, calls these and nothing below.
+
+mod admin;
+mod append;
+mod folder;
+mod lookup;
+mod read;
+mod recovery;
+mod retention;
+mod session;
+mod snapshot;
+mod transaction;
+mod upkeep;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use lough_common::service::{Service, SnapshotReader, SqlEngine};
+use lough_common::{BucketId, Error, Result, TableId};
+pub use session::Principal;
+use tokio_util::task::TaskTracker;
+
+use self::folder::DataFolder;
+use self::session::Session;
+use self::upkeep::Upkeep;
+use crate::catalog::{CatalogCommand, CatalogMachine};
+use crate::consensus::{Command, Record, Replica};
+use crate::disk::Disk;
+use crate::health::Health;
+use crate::journal::Journal;
+use crate::shard::{Shard, shard_of};
+use crate::tables::{OpenTable, Tables};
+use crate::{NodeConfig, offload};
+
+/// A running node. Clones are handles on the same one.
+#[derive(Clone)]
+pub struct Node(Arc<Core>);
+
+struct Core {
+    config: NodeConfig,
+    folder: DataFolder,
+    health: Health,
+    journal: Arc<Journal<Record>>,
+    catalog: Arc<CatalogMachine>,
+    catalog_replica: Replica,
+    shards: Vec<Shard>,
+    tables: Arc<Tables>,
+    snapshots: Arc<dyn SnapshotReader>,
+    upkeep: Upkeep,
+    /// Background work. All of it ends once `health` has stopped.
+    tasks: TaskTracker,
+}
+
+impl Node {
+    /// Locks a data folder, making it if need be, and recovers everything that was acknowledged.
+    /// It needs a multi-threaded Tokio runtime.
+    pub async fn open(
+        folder: &Path,
+        config: NodeConfig,
+        disk: Arc<dyn Disk>,
+        snapshots: Arc<dyn SnapshotReader>,
+    ) -> Result<Self> {
+        let node = Self(recovery::restore(folder, config, disk, snapshots).await?);
+        if let Err(error) = recovery::resume(&node.0).await {
+            let cause = node.0.health.check().err().unwrap_or(error);
+            node.0.stop(cause.clone()).await;
+            return Err(cause);
+        }
+        Ok(node)
+    }
+
+    /// The node's operations on behalf of `principal`. Without `sql`, statements are refused.
+    pub fn session(&self, principal: Principal, sql: Option<Arc<dyn SqlEngine>>) -> Arc<dyn Service> {
+        Arc::new(Session { core: self.0.clone(), principal, sql })
+    }
+
+    /// The node's settings.
+    pub fn config(&self) -> &NodeConfig {
+        &self.0.config
+    }
+
+    /// Fails with the cause if the node has stopped serving.
+    pub fn check_health(&self) -> Result<()> {
+        self.0.health.check()
+    }
+
+    /// Waits until the node stops serving, as it does when its disk fails, and returns the cause.
+    pub async fn stopped(&self) -> Error {
+        self.0.health.stopped().await
+    }
+
+    /// Syncs segments and key state, and frees the journal. The node does this by itself too.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.0.checkpoint().await
+    }
+
+    /// Removes the log that retention allows. The node does this by itself too.
+    pub async fn enforce_retention(&self) -> Result<()> {
+        self.0.enforce_retention().await
+    }
+
+    /// Takes a last checkpoint, ends every conversation and unlocks the data folder.
+    pub async fn shutdown(&self) -> Result<()> {
+        let checkpointed = self.checkpoint().await;
+        self.0.stop(Error::unavailable("the node is shutting down")).await;
+        checkpointed
+    }
+}
+
+impl Core {
+    /// A table that is in the catalog.
+    fn table(&self, id: TableId) -> Result<Arc<OpenTable>> {
+        let open = self.tables.get(id, || Ok(self.catalog.read().get(id)?.table.clone()))?;
+        open.check_not_dropped()?;
+        Ok(open)
+    }
+
+    /// Sorts items into the shards of their buckets, keeping their order within each.
+    fn by_shard<T>(
+        &self,
+        table: TableId,
+        items: impl IntoIterator<Item = (BucketId, T)>,
+    ) -> Vec<(&Shard, Vec<T>)> {
+        let mut groups: Vec<(&Shard, Vec<T>)> = self.shards.iter().map(|shard| (shard, Vec::new())).collect();
+        for (bucket, item) in items {
+            groups[shard_of(table, bucket, self.shards.len())].1.push(item);
+        }
+        groups.retain(|(_, items)| !items.is_empty());
+        groups
+    }
+
+    async fn change_catalog(&self, command: CatalogCommand) -> Result<()> {
+        self.catalog_replica.propose(Command::Catalog(Arc::new(command))).await
+    }
+
+    fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        std::iter::once(&self.catalog_replica).chain(self.shards.iter().map(|shard| &shard.replica))
+    }
+
+    /// Runs work in the background until the node stops. If the work fails, that stops the node.
+    fn spawn(
+        &self,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> tokio::task::JoinHandle<Result<()>> {
+        let health = self.health.clone();
+        self.tasks.spawn(async move {
+            tokio::select! {
+                cause = health.stopped() => Err(cause),
+                result = work => health.vital(result),
+            }
+        })
+    }
+
+    async fn stop(self: &Arc<Self>, cause: Error) {
+        self.health.stop(cause);
+        self.tasks.close();
+        self.tasks.wait().await;
+        futures::future::join_all(self.replicas().map(Replica::shutdown)).await;
+        let core = self.clone();
+        let release = move || {
+            core.upkeep.wait_for_disk_work();
+            // Waits out an entry that is being applied. No other starts once the node has stopped.
+            core.replicas().for_each(|replica| _ = replica.capture());
+            core.journal.close();
+            core.tables.keys.close();
+            core.folder.unlock();
+            Ok(())
+        };
+        _ = offload::blocking(release).await;
+    }
+}

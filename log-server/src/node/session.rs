@@ -1,0 +1,133 @@
+//! Routes one principal's conversations to the node's operations.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lough_common::service::{Replies, Requests, Service, SqlEngine, SqlOutput};
+use lough_common::wire::{Frame, Reply, Request, encode_ipc};
+use lough_common::{Error, Result};
+
+use super::Core;
+use crate::catalog::CatalogCommand;
+
+/// On whose behalf an operation runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Principal {
+    /// The holder of the admin token.
+    Admin,
+    /// The node's own services, such as tiering.
+    Node,
+}
+
+#[derive(Clone)]
+pub(super) struct Session {
+    pub core: Arc<Core>,
+    pub principal: Principal,
+    pub sql: Option<Arc<dyn SqlEngine>>,
+}
+
+impl Service for Session {
+    fn converse(&self, mut requests: Requests) -> Replies {
+        let session = self.clone();
+        Box::pin(async_stream::try_stream! {
+            let Some(first) = requests.try_next().await? else { return };
+            let health = session.core.health.clone();
+            let mut stopped = std::pin::pin!(health.stopped());
+            let mut replies = stream::once(session.answer(first, requests)).try_flatten().boxed();
+            loop {
+                let reply = tokio::select! {
+                    biased;
+                    // Whatever the cause, a caller should try again after the restart.
+                    cause = &mut stopped => Err(Error::unavailable(cause)),
+                    reply = replies.try_next() => reply,
+                };
+                let Some(reply) = reply? else { return };
+                yield reply;
+            }
+        })
+    }
+}
+
+impl Session {
+    async fn answer(self, first: Frame<Request>, mut rest: Requests) -> Result<Replies> {
+        let core = self.core.clone();
+        let done = |()| Reply::Done;
+        let reply = match first.message {
+            Request::CreateDatabase { name } => {
+                let created = core.change_catalog(CatalogCommand::CreateDatabase(name.clone())).await;
+                self.logged("created the database", name, created).map(done)?
+            }
+            Request::DropDatabase { name, cascade } => {
+                let dropped =
+                    core.drop_tables(CatalogCommand::DropDatabase { name: name.clone(), cascade }).await;
+                self.logged("dropped the database", name, dropped).map(done)?
+            }
+            Request::CreateTable { name, definition } => Reply::Table(self.logged(
+                "created the table",
+                name.clone(),
+                core.create_table(name, definition).await,
+            )?),
+            Request::DropTable { name } => self
+                .logged(
+                    "dropped the table",
+                    name.clone(),
+                    core.drop_tables(CatalogCommand::DropTable(name)).await,
+                )
+                .map(done)?,
+            Request::ListDatabases => Reply::Databases(core.catalog.read().databases()),
+            Request::ListTables { database } => Reply::Tables(core.catalog.read().tables_in(&database)?),
+            Request::GetTable { name } => Reply::Table(core.catalog.read().named(&name)?.table.clone()),
+
+            Request::Append { .. } => return Ok(core.appends(stream::iter([Ok(first)]).chain(rest).boxed())),
+            Request::Begin { table, exclusive } => return Ok(core.transact(table, exclusive, rest)),
+
+            Request::Read { table, ranges, columns } => return core.read(table, ranges, columns),
+            Request::Offsets { table, seek } => Reply::Offsets(core.offsets(table, seek).await?),
+            Request::View { table } => {
+                let (view, hold) = core.view(table).await?;
+                return Ok(Box::pin(async_stream::stream! {
+                    yield Ok(Reply::View(view).into());
+                    rest.next().await;
+                    drop(hold);
+                }));
+            }
+            Request::Snapshot { table, columns } => {
+                return Ok(core.snapshot(Arc::new(self), table, columns, rest));
+            }
+            Request::Lookup { table } => {
+                return Ok(stream::iter([core.lookup(table, first.batches).await]).boxed());
+            }
+            Request::Sql { statements } => return self.run_sql(statements),
+
+            Request::LakeTasks => core.lake_tasks(),
+            Request::LakeState { table } => Reply::Lake(core.catalog.read().get(table)?.lake.clone()),
+            Request::ReserveSnapshot { table, reservation } => {
+                core.reserve_snapshot(table, reservation).await.map(done)?
+            }
+            Request::ConfirmSnapshot { table, snapshot } => {
+                core.confirm_snapshot(table, snapshot).await.map(done)?
+            }
+            Request::ForgetLake { table } => {
+                core.change_catalog(CatalogCommand::ForgetLake(table)).await.map(done)?
+            }
+
+            Request::Authenticate { .. } | Request::Stage | Request::Commit => {
+                return Err(Error::invalid("this request cannot begin a conversation"));
+            }
+        };
+        Ok(stream::iter([Ok(reply.into())]).boxed())
+    }
+
+    fn run_sql(self, statements: String) -> Result<Replies> {
+        let engine = self.sql.clone().ok_or_else(|| Error::invalid("this session does not run SQL"))?;
+        let reply = async |output| match output {
+            SqlOutput::Rows(rows) => Ok(Reply::Rows(encode_ipc(&rows)?).into()),
+            SqlOutput::End(summary) => Ok(Reply::Statement(summary).into()),
+        };
+        Ok(engine.execute(Arc::new(self), statements).and_then(reply).boxed())
+    }
+
+    fn logged<T>(&self, action: &str, name: impl std::fmt::Display, result: Result<T>) -> Result<T> {
+        result.inspect(|_| tracing::info!("{:?} {action} {name}", self.principal))
+    }
+}

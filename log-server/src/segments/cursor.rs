@@ -1,0 +1,83 @@
+//! A reader's place in a log.
+
+use lough_common::batch::Batch;
+use lough_common::{Error, FieldId, Offset, Result};
+
+use super::Log;
+
+/// A batch this young is taken to be in the page cache still.
+const WARM_MS: i64 = 5_000;
+/// A shorter read is left to ordinary page faults, which map their neighbours too.
+const LEAST_LOADED_BYTES: usize = 128 << 10;
+
+pub(crate) struct Cursor {
+    next: Offset,
+    /// The base offset of a segment, and the position in it of the batch that holds `next`.
+    place: Option<(Offset, usize)>,
+}
+
+impl Cursor {
+    pub fn at(next: Offset) -> Self {
+        Self { next, place: None }
+    }
+
+    pub fn next(&self) -> Offset {
+        self.next
+    }
+
+    /// The bytes between here and the log's end, if they are all recent enough to be in memory.
+    pub fn warm_bytes(&self, log: &Log, now_ms: i64) -> Option<usize> {
+        let (_, extent) = log.first_segment(|extent| extent.end > self.next)?;
+        let position = self.place.filter(|(base, _)| *base == extent.base)?.1;
+        (extent.end == log.end() && now_ms - extent.last_ms < WARM_MS).then(|| extent.size_bytes - position)
+    }
+
+    /// Adds the next batches of one segment to `out`, checked and pruned to `columns`, until they
+    /// reach `until` or `budget_bytes` are spent. The first may begin before the cursor. May block.
+    ///
+    /// The batches before a damaged one are delivered, and the next call reports the damage.
+    pub fn read(
+        &mut self,
+        log: &Log,
+        until: Offset,
+        columns: Option<&[FieldId]>,
+        budget_bytes: &mut usize,
+        out: &mut Vec<Batch>,
+    ) -> Result<()> {
+        let holding =
+            log.first_segment(|extent| extent.end > self.next).filter(|(_, extent)| extent.base <= self.next);
+        let (segment, extent) =
+            holding.ok_or_else(|| Error::out_of_range(format!("offset {} is not in the log", self.next)))?;
+        let start = match self.place {
+            Some((base, position)) if base == extent.base => position,
+            _ if self.next == extent.base => 0,
+            _ => segment.find(&log.files, &extent, |header| header.end_offset() > self.next)?.0,
+        };
+        let map = log.files.map(&segment.path, extent.capacity_bytes)?;
+        let wanted = start..extent.size_bytes.min(start + *budget_bytes);
+        if columns.is_none() && wanted.len() >= LEAST_LOADED_BYTES {
+            map.load(wanted)?;
+        }
+        let mut rest = map.slice(start..extent.size_bytes);
+        while !rest.is_empty() && self.next < until && *budget_bytes > 0 {
+            let position = extent.size_bytes - rest.len();
+            let checked = segment.parse(&mut rest, position).and_then(|batch| {
+                let batch = columns.map_or_else(|| batch.clone(), |columns| batch.prune(columns));
+                if !(batch.header.base_offset..batch.header.end_offset()).contains(&self.next) {
+                    return Err(segment.damaged_at(position, format_args!("offset {} is missing", self.next)));
+                }
+                batch.verify().map_err(|error| segment.damaged_at(position, error))?;
+                Ok(batch)
+            });
+            let batch = match checked {
+                Err(_) if position > start => break,
+                other => other?,
+            };
+            *budget_bytes = budget_bytes.saturating_sub(batch.size_bytes());
+            self.next = batch.header.end_offset();
+            self.place = Some((extent.base, extent.size_bytes - rest.len()));
+            out.push(batch);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The segments of one bucket. One thread appends and trims; any number read.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lough_common::batch::Batch;
+use lough_common::{Error, Offset, Result};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::SegmentFiles;
+use super::files::EXTENSION;
+use super::segment::{Extent, Segment};
+use crate::consensus::Capture;
+use crate::disk::Mode;
+use crate::disk::record::damaged;
+
+/// A log as a checkpoint has it.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LogImage {
+    extents: Vec<Extent>,
+    end: Offset,
+    last_ms: i64,
+    written_bytes: u64,
+}
+
+#[derive(Default)]
+struct State {
+    segments: VecDeque<(Arc<Segment>, Extent)>,
+    last_ms: i64,
+    written_bytes: u64,
+    /// The log's end at the last capture. Segments that reach past it are not synced.
+    captured: Offset,
+}
+
+pub(crate) struct Log {
+    pub(super) files: Arc<SegmentFiles>,
+    folder: Arc<str>,
+    number: u32,
+    state: Mutex<State>,
+    /// Changes only while `state` is locked. Readers poll it without the lock.
+    end: AtomicU64,
+}
+
+impl Log {
+    /// An empty log, whose files will be `<folder>/<number>-<first offset>.segment`.
+    pub fn new(files: Arc<SegmentFiles>, folder: Arc<str>, number: u32) -> Self {
+        Self { files, folder, number, state: Mutex::default(), end: AtomicU64::new(0) }
+    }
+
+    /// Takes on a checkpoint's state, cutting off what was written after it, and returns its files.
+    pub fn restore(&self, image: LogImage) -> Result<Vec<PathBuf>> {
+        let mut segments = VecDeque::new();
+        for extent in image.extents {
+            let path = self.path(extent.base);
+            let file = self.files.disk.open(&path, Mode::Existing).map_err(Error::damaged)?;
+            let (found, expected) = (file.size_bytes()?, extent.size_bytes as u64);
+            if found < expected {
+                return Err(damaged(&path, format_args!("it has {found} bytes, and {expected} were synced")));
+            } else if found > expected {
+                file.truncate(expected)?;
+            }
+            segments.push_back((Segment::new(path), extent));
+        }
+        let paths = segments.iter().map(|(segment, _)| segment.path.to_path_buf()).collect();
+        *self.state.lock() = State {
+            segments,
+            last_ms: image.last_ms,
+            written_bytes: image.written_bytes,
+            captured: image.end,
+        };
+        self.end.store(image.end.0, Ordering::Release);
+        Ok(paths)
+    }
+
+    /// The log's state for a checkpoint. What must be synced first is added to `capture`.
+    pub fn capture(&self, capture: &mut Capture) -> LogImage {
+        let (mut state, end) = (self.state.lock(), self.end());
+        for (segment, extent) in
+            state.segments.iter().rev().take_while(|(_, extent)| extent.end > state.captured)
+        {
+            capture.unsynced.push(segment.path.to_path_buf());
+            let folder = self.files.root.join(&*self.folder);
+            if extent.base >= state.captured && !capture.unsynced_folders.contains(&folder) {
+                capture.unsynced_folders.extend([folder, self.files.root.clone()]);
+            }
+        }
+        state.captured = end;
+        let extents = state.segments.iter().map(|(_, extent)| *extent).collect();
+        LogImage { extents, end, last_ms: state.last_ms, written_bytes: state.written_bytes }
+    }
+
+    /// The first offset that it has, or its end if it has none.
+    pub fn start(&self) -> Offset {
+        self.state.lock().segments.front().map_or_else(|| self.end(), |(_, extent)| extent.base)
+    }
+
+    pub fn end(&self) -> Offset {
+        Offset(self.end.load(Ordering::Acquire))
+    }
+
+    /// Its end, and the bytes ever written up to there.
+    pub fn position(&self) -> (Offset, u64) {
+        let state = self.state.lock();
+        (self.end(), state.written_bytes)
+    }
+
+    /// The timestamp of its last batch.
+    pub fn last_ms(&self) -> i64 {
+        self.state.lock().last_ms
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.state.lock().segments.iter().map(|(_, extent)| extent.size_bytes as u64).sum()
+    }
+
+    /// Appends batches that go on from its end. Readers see all of them or none.
+    ///
+    /// A new segment begins when the last would pass `segment_bytes`, or span more than `segment_ms`.
+    pub fn append(&self, batches: &[Batch], segment_bytes: usize, segment_ms: i64) -> Result<()> {
+        let (Some(first), Some(last)) = (batches.first(), batches.last()) else { return Ok(()) };
+        let size_bytes: usize = batches.iter().map(Batch::size_bytes).sum();
+        let (base, first_ms) = (first.header.base_offset, first.header.timestamp_ms);
+        let has_room = |extent: &Extent| {
+            extent.size_bytes + size_bytes <= extent.capacity_bytes
+                && first_ms - extent.first_ms <= segment_ms
+        };
+        let newest = self.state.lock().segments.back().cloned();
+        let (segment, extent) = match newest {
+            Some((segment, extent)) if has_room(&extent) => (segment, extent),
+            full => {
+                full.inspect(|(segment, _)| self.files.close(&segment.path));
+                let segment = Segment::new(self.path(base));
+                self.files.create(&segment.path)?;
+                let capacity_bytes = segment_bytes.max(size_bytes);
+                (
+                    segment,
+                    Extent { base, end: base, size_bytes: 0, capacity_bytes, first_ms, last_ms: first_ms },
+                )
+            }
+        };
+
+        let headers: Vec<_> = batches.iter().map(Batch::header_bytes).collect();
+        let parts: Vec<&[u8]> =
+            headers.iter().zip(batches).flat_map(|(header, batch)| [&header[..], batch.body()]).collect();
+        self.files.file(&segment.path)?.write_at(extent.size_bytes as u64, &parts)?;
+        segment.mark(extent.size_bytes, first.header);
+
+        let (end, last_ms) = (last.header.end_offset(), last.header.timestamp_ms);
+        let mut state = self.state.lock();
+        if extent.size_bytes > 0 {
+            state.segments.pop_back();
+        }
+        state.segments.push_back((
+            segment,
+            Extent { end, last_ms, size_bytes: extent.size_bytes + size_bytes, ..extent },
+        ));
+        state.last_ms = last_ms;
+        state.written_bytes += size_bytes as u64;
+        self.end.store(end.0, Ordering::Release);
+        Ok(())
+    }
+
+    /// Where the log would start without the segments that end by `limit` and that are older than
+    /// `before_ms` or beyond the newest `keep_bytes`. `None` if there are none.
+    pub fn expired(&self, limit: Offset, before_ms: i64, keep_bytes: Option<u64>) -> Option<Offset> {
+        let state = self.state.lock();
+        let mut later_bytes: u64 = state.segments.iter().map(|(_, extent)| extent.size_bytes as u64).sum();
+        let expired = state.segments.iter().map(|(_, extent)| extent).take_while(|extent| {
+            later_bytes -= extent.size_bytes as u64;
+            extent.end <= limit
+                && (extent.last_ms < before_ms || keep_bytes.is_some_and(|keep| later_bytes >= keep))
+        });
+        expired.last().map(|extent| extent.end)
+    }
+
+    /// Forgets the segments that end by `offset`. Their files are added to `obsolete`.
+    pub fn trim(&self, offset: Offset, obsolete: &mut Vec<PathBuf>) {
+        let mut state = self.state.lock();
+        while let Some((segment, _)) = state.segments.pop_front_if(|(_, extent)| extent.end <= offset) {
+            self.files.forget(&segment.path);
+            obsolete.push(segment.path.to_path_buf());
+        }
+    }
+
+    /// The offset of the first batch appended at or after a time, or the end. Blocks.
+    pub fn offset_at(&self, time_ms: i64) -> Result<Offset> {
+        let end = self.end();
+        let Some((segment, extent)) = self.first_segment(|extent| extent.last_ms >= time_ms) else {
+            return Ok(end);
+        };
+        Ok(segment.find(&self.files, &extent, |header| header.timestamp_ms >= time_ms)?.1.base_offset)
+    }
+
+    /// The first segment that is `wanted`. Every segment after it must be wanted too.
+    pub(super) fn first_segment(&self, wanted: impl Fn(&Extent) -> bool) -> Option<(Arc<Segment>, Extent)> {
+        let state = self.state.lock();
+        state.segments.get(state.segments.partition_point(|(_, extent)| !wanted(extent))).cloned()
+    }
+
+    fn path(&self, base: Offset) -> Arc<Path> {
+        self.files.root.join(&*self.folder).join(format!("{}-{:020}.{EXTENSION}", self.number, base.0)).into()
+    }
+}

@@ -1,0 +1,13 @@
+//! A bucket's log: batches back to back in files, written with `pwrite` and read through maps.
+//!
+//! Segments are synced only at checkpoints. A checkpoint records how long each was, and a restart
+//! cuts them back to that and replays the rest from the journal.
+
+mod cursor;
+mod files;
+mod log;
+mod segment;
+
+pub(crate) use cursor::Cursor;
+pub(crate) use files::SegmentFiles;
+pub(crate) use log::{Log, LogImage};

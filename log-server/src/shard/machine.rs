@@ -1,0 +1,197 @@
+//! Applies a shard's committed entries to its buckets.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use lough_common::clock::now_ms;
+use lough_common::merge::KeyUpdates;
+use lough_common::{BucketId, Error, Offset, Result, Table, TableId};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::staging::{Staging, StagingImage};
+use super::{Append, Placement, Step};
+use crate::consensus::{Capture, Command, Machine};
+use crate::segments::LogImage;
+use crate::tables::{Bucket, OpenTable, Producers, Tables};
+
+/// A shard as its checkpoint has it.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct ShardImage {
+    tables: Vec<(Arc<Table>, Vec<BucketImage>)>,
+    staging: StagingImage,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BucketImage {
+    bucket: BucketId,
+    log: LogImage,
+    producers: Producers,
+}
+
+pub(crate) struct ShardMachine {
+    placement: Placement,
+    producer_expiry: Duration,
+    tables: Arc<Tables>,
+    defined: Mutex<BTreeMap<TableId, Arc<OpenTable>>>,
+    /// Segments that have been let go since the last capture.
+    obsolete: Mutex<Vec<PathBuf>>,
+    pub staging: Staging,
+}
+
+impl ShardMachine {
+    /// Takes on a checkpoint's state, and adds the segments that it names to `known`. Blocks.
+    pub fn restore(
+        placement: Placement,
+        producer_expiry: Duration,
+        tables: Arc<Tables>,
+        image: ShardImage,
+        known: &mut Vec<PathBuf>,
+    ) -> Result<Arc<Self>> {
+        let mut defined = BTreeMap::new();
+        for (table, buckets) in image.tables {
+            let open = tables.get(table.id, || Ok(table.clone()))?;
+            for BucketImage { bucket, log, producers } in buckets {
+                let bucket = open.bucket(bucket)?;
+                known.extend(bucket.log.restore(log)?);
+                *bucket.producers.lock() = producers;
+                open.written_bytes.fetch_add(bucket.log.position().1, Ordering::Relaxed);
+            }
+            defined.insert(table.id, open);
+        }
+        let staging = Staging::restore(tables.files.clone(), placement.shard, image.staging, known)?;
+        Ok(Arc::new(Self {
+            placement,
+            producer_expiry,
+            tables,
+            defined: Mutex::new(defined),
+            obsolete: Mutex::default(),
+            staging,
+        }))
+    }
+
+    pub fn table(&self, id: TableId) -> Option<Arc<OpenTable>> {
+        self.defined.lock().get(&id).cloned()
+    }
+
+    /// Forgets every append that was proposed and has not been applied.
+    pub fn forget_proposed(&self) {
+        for table in self.tables.all() {
+            self.own_buckets(&table).for_each(|(_, bucket)| bucket.proposed.lock().clear());
+        }
+    }
+
+    fn own_buckets<'a>(&self, open: &'a OpenTable) -> impl Iterator<Item = (BucketId, &'a Bucket)> + use<'a> {
+        let placement = self.placement;
+        open.table
+            .buckets()
+            .zip(&open.buckets)
+            .filter(move |(bucket, _)| placement.owns(open.table.id, *bucket))
+    }
+
+    /// Whether each append starts where the one before it in its bucket ended.
+    fn follows_on(&self, steps: &[Step]) -> bool {
+        let mut ends = BTreeMap::new();
+        steps.iter().all(|step| {
+            let Step::Append(append) = step else { return true };
+            let applied =
+                || self.table(append.table).and_then(|open| Some(open.bucket(append.bucket).ok()?.log.end()));
+            let end = ends.insert((append.table, append.bucket), append.receipt.offsets.end);
+            end.or_else(applied).unwrap_or_default() == append.receipt.offsets.start
+        })
+    }
+
+    fn apply_step(&self, step: &Step) -> Result<()> {
+        match step {
+            Step::Define(table) => {
+                _ = self.defined.lock().insert(table.id, self.tables.get(table.id, || Ok(table.clone()))?)
+            }
+            Step::Append(append) => self.append(append)?,
+            Step::Trim(table, bucket, offset) => {
+                if let Some(open) = self.table(*table) {
+                    open.bucket(*bucket)?.log.trim(*offset, &mut self.obsolete.lock());
+                }
+            }
+            Step::Drop(table) => self.drop_table(*table),
+            Step::Stage(transaction, table, batch) => {
+                self.staging.stage(*transaction, *table, batch.clone())?
+            }
+            Step::Discard(transaction) => self.staging.discard(|id, _| id == *transaction),
+        }
+        Ok(())
+    }
+
+    fn append(&self, append: &Arc<Append>) -> Result<()> {
+        let open = self
+            .table(append.table)
+            .ok_or_else(|| Error::internal("an append comes before its table's definition"))?;
+        let (bucket, options) = (open.bucket(append.bucket)?, &open.table.options);
+        // Keys first, so that whoever reads a change from the log can also look it up.
+        match (&bucket.keys, &append.updates) {
+            (Some(keys), Some(updates)) => keys.apply(updates),
+            (Some(keys), None) => {
+                for batch in &append.batches {
+                    keys.apply(&KeyUpdates::of_changelog(&open.table.schema, &batch.decode(&open.columns)?)?);
+                }
+            }
+            (None, _) => {}
+        }
+        // Rows outlive their time to live by at most the span of their segment.
+        let segment_ms = i64::try_from(options.log_ttl.as_millis() / 4).unwrap_or(i64::MAX);
+        bucket.log.append(&append.batches, options.segment_bytes as usize, segment_ms)?;
+        open.written_bytes
+            .fetch_add(append.batches.iter().map(|batch| batch.size_bytes() as u64).sum(), Ordering::Relaxed);
+        bucket.producers.lock().record(&append.receipt);
+        bucket.proposed.lock().pop_front_if(|proposed| Arc::ptr_eq(proposed, append));
+        if let Some(transaction) = append.staged_by {
+            self.staging.merged(transaction);
+        }
+        open.changed.notify_waiters();
+        Ok(())
+    }
+
+    fn drop_table(&self, id: TableId) {
+        self.staging.discard(|_, table| table == id);
+        let Some(open) = self.defined.lock().remove(&id) else { return };
+        for (_, bucket) in self.own_buckets(&open) {
+            bucket.log.trim(Offset(u64::MAX), &mut self.obsolete.lock());
+            bucket.keys.iter().for_each(|keys| keys.discard());
+        }
+    }
+}
+
+impl Machine for ShardMachine {
+    fn apply(&self, command: &Command) -> Result<Result<()>> {
+        let Command::Shard(steps) = command else {
+            return Err(Error::internal("a catalog entry is in a shard's log"));
+        };
+        if !self.follows_on(steps) {
+            return Ok(Err(Error::unavailable("a write was merged over another that was then lost")));
+        }
+        steps.iter().try_for_each(|step| self.apply_step(step)).map(Ok)
+    }
+
+    fn capture(&self) -> Result<Capture> {
+        let mut capture =
+            Capture { obsolete: std::mem::take(&mut self.obsolete.lock()), ..Capture::default() };
+        let idle_before_ms = now_ms().saturating_sub_unsigned(self.producer_expiry.as_millis() as u64);
+        let mut image = ShardImage { tables: Vec::new(), staging: self.staging.capture(&mut capture) };
+        for open in self.defined.lock().values() {
+            let buckets = self.own_buckets(open).map(|(id, bucket)| {
+                let mut producers = bucket.producers.lock();
+                producers.forget_idle(idle_before_ms);
+                BucketImage {
+                    bucket: id,
+                    log: bucket.log.capture(&mut capture),
+                    producers: producers.clone(),
+                }
+            });
+            image.tables.push((open.table.clone(), buckets.collect()));
+        }
+        capture.state = postcard::to_stdvec(&image).map_err(Error::internal)?;
+        Ok(capture)
+    }
+}

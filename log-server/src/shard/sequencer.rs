@@ -1,0 +1,150 @@
+//! The leader's work on a batch before it enters the log: catch a duplicate, check every row,
+//! merge, and give out offsets.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use lough_common::batch::{Batch, Header};
+use lough_common::clock::now_ms;
+use lough_common::merge::{self, KeyHash, KeyUpdates, PriorRows};
+use lough_common::{Changes, Error, Offset, Result, Sequence, limits, routing};
+
+use super::{Append, TransactionId};
+use crate::keys::KeyReader;
+use crate::tables::{OpenTable, Receipt};
+
+/// The uncompressed size of a changelog's batches.
+const CHANGELOG_BATCH_BYTES: usize = 1 << 20;
+/// The most changelog that one of a producer's batches may cause, by replacing large rows.
+const MOST_CHANGELOG_BYTES: usize = 512 << 20;
+
+/// A batch on its way into a bucket.
+pub(crate) struct Write {
+    pub batch: Batch,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// A producer, and its previous batch in the bucket if that is unacknowledged.
+    Producer(Option<Sequence>),
+    /// A decided transaction. The batch was checked when it was staged, and cannot be refused now.
+    Staged(TransactionId),
+}
+
+pub(super) enum Sequenced {
+    New(Arc<Append>),
+    Duplicate(Range<Offset>),
+}
+
+/// Decodes a client's batch, and refuses it unless every later reader will be able to take it.
+pub(super) fn check(open: &OpenTable, batch: &Batch) -> Result<Changes> {
+    let (table, header) = (&*open.table, &batch.header);
+    table.check_bucket(header.bucket)?;
+    if header.schema != table.schema.id() || !batch.has_exactly(&open.write_columns) {
+        return Err(Error::invalid(format!("a batch does not have the columns of {}", table.name)));
+    }
+    if header.row_count == 0 || batch.size_bytes() > limits::BATCH_BYTES {
+        return Err(Error::invalid(format!(
+            "a batch needs a row, and may take at most {} MiB",
+            limits::BATCH_BYTES >> 20
+        )));
+    }
+    let changes = batch.decode(&open.write_columns).map_err(Error::invalid)?;
+    changes.check(table)?;
+    KeyUpdates::check_sizes(&table.schema, &changes)?;
+    if !table.bucket_key.is_empty()
+        && routing::route(table, changes.rows())?.iter().any(|&bucket| bucket != header.bucket)
+    {
+        return Err(Error::invalid(format!(
+            "a row does not belong in bucket {} of {}",
+            header.bucket, table.name
+        )));
+    }
+    Ok(changes)
+}
+
+/// A new append joins its bucket's `proposed`, so the caller must propose it or clear those.
+pub(super) fn sequence(open: &OpenTable, write: Write, leader_epoch: u32) -> Result<Sequenced> {
+    let Write { batch, origin } = write;
+    let Header { bucket: id, producer, sequence, .. } = batch.header;
+    let bucket = open.bucket(id)?;
+    // Taken before the applied state is read. An append leaves this list only once it is applied.
+    let proposed = bucket.proposed.lock().clone();
+    let changes = match origin {
+        Origin::Producer(follows) => {
+            let receipts = proposed.iter().map(|append| &append.receipt);
+            if let Some(offsets) = bucket.producers.lock().check(receipts, producer, sequence, follows)? {
+                return Ok(Sequenced::Duplicate(offsets));
+            }
+            Some(check(open, &batch)?)
+        }
+        Origin::Staged(_) => bucket.keys.as_ref().map(|_| batch.decode(&open.write_columns)).transpose()?,
+    };
+
+    let (mut batches, updates) = match bucket.keys.as_ref().zip(changes) {
+        None => (vec![batch], None),
+        Some((keys, changes)) => {
+            let overlay = proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
+            let budget_bytes =
+                if matches!(origin, Origin::Producer(_)) { MOST_CHANGELOG_BYTES } else { usize::MAX };
+            let mut prior = Prior { overlay, applied: keys.read(), budget_bytes };
+            let (changelog, updates) = merge::merge(&open.table.schema, &changes, &mut prior)?;
+            drop(prior);
+            let encode = |changes: &Changes| {
+                Batch::encode(batch.header, changes, &open.columns, open.table.options.compression)
+            };
+            let runs = changelog.into_changes(&open.table.schema, CHANGELOG_BATCH_BYTES)?;
+            (runs.iter().map(encode).collect::<Result<_>>()?, Some(updates))
+        }
+    };
+
+    let (start, last_ms) = match proposed.back() {
+        Some(append) => (append.receipt.offsets.end, append.receipt.timestamp_ms),
+        None => (bucket.log.end(), bucket.log.last_ms()),
+    };
+    let (mut end, timestamp_ms) = (start, now_ms().max(last_ms));
+    for Batch { header, .. } in &mut batches {
+        *header = Header {
+            base_offset: end,
+            offset_count: header.row_count,
+            timestamp_ms,
+            leader_epoch,
+            ..*header
+        };
+        end = header.end_offset();
+    }
+    let receipt = Receipt { producer, sequence, offsets: start..end, timestamp_ms };
+    let staged_by = if let Origin::Staged(transaction) = origin { Some(transaction) } else { None };
+    let append = Arc::new(Append { table: open.table.id, bucket: id, receipt, batches, staged_by, updates });
+    bucket.proposed.lock().push_back(append.clone());
+    Ok(Sequenced::New(append))
+}
+
+/// A bucket's rows as they will be once everything proposed so far is applied.
+struct Prior<'a> {
+    /// Newest first.
+    overlay: Vec<&'a KeyUpdates>,
+    applied: KeyReader<'a>,
+    budget_bytes: usize,
+}
+
+impl PriorRows for Prior<'_> {
+    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8])) -> Result<()> {
+        let found = |row: &[u8]| {
+            self.budget_bytes = self.budget_bytes.saturating_sub(row.len());
+            found(row);
+        };
+        match self.overlay.iter().find_map(|updates| updates.get(key, hash)) {
+            Some(row) => _ = row.map(found),
+            None => self.applied.get(key, hash, found)?,
+        }
+        if self.budget_bytes == 0 {
+            let most = MOST_CHANGELOG_BYTES >> 20;
+            return Err(Error::invalid(format!(
+                "a batch replaces more than {most} MiB of rows; flush more often"
+            )));
+        }
+        Ok(())
+    }
+}
