@@ -1,0 +1,143 @@
+//! DataFusion, set up for Lough, and one statement's use of it.
+
+mod coercion;
+mod context;
+mod numbers;
+mod rewrite;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::Analyzer;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast;
+use futures::TryStreamExt;
+use lough_common::Error;
+
+use crate::failure::{Failure, Result};
+use crate::tables::Sources;
+use coercion::{COMMON_TYPES, ResultTypes};
+use numbers::EXACT_NUMBERS;
+
+/// The functions, rules and settings that all statements share. Clones are cheap.
+pub fn state(resources: Arc<RuntimeEnv>) -> SessionState {
+    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.execution.time_zone = "UTC".parse().ok();
+    if let MemoryLimit::Finite(memory_bytes) = resources.memory_pool.memory_limit() {
+        // Each partition of a sort sets this much aside before it takes a row.
+        let share = memory_bytes / (8 * options.execution.target_partitions);
+        let reserved = &mut options.execution.sort_spill_reservation_bytes;
+        *reserved = share.min(*reserved);
+    }
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(COMMON_TYPES));
+    rules.push(Arc::new(EXACT_NUMBERS));
+    let mut state = SessionStateBuilder::new_with_default_features();
+    state.expr_planners().get_or_insert_default().insert(0, Arc::new(ResultTypes));
+    state.with_config(config).with_runtime_env(resources).with_analyzer_rules(rules).build()
+}
+
+/// Plans and runs the parts of one statement. They all see one `now()` and one moment of each table.
+pub struct Planner {
+    state: SessionState,
+    sources: Sources,
+}
+
+impl Planner {
+    pub fn new(state: &SessionState, sources: Sources) -> Self {
+        let mut state = state.clone();
+        state.mark_start_execution();
+        Self { state, sources }
+    }
+
+    pub fn query(&self, query: Box<ast::Query>) -> Result<LogicalPlanBuilder> {
+        Ok(SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?.into())
+    }
+
+    pub fn scan(&self, table: TableReference) -> Result<LogicalPlanBuilder> {
+        let source = self.sources.get(&table)?;
+        Ok(LogicalPlanBuilder::scan(table, source, None)?)
+    }
+
+    pub fn expression(&self, expression: ast::Expr, columns: &DFSchema) -> Result<Expr> {
+        Ok(SqlToRel::new(self).sql_to_expr(expression, columns, &mut PlannerContext::new())?)
+    }
+
+    pub async fn run(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        Ok(execute_stream(self.state.create_physical_plan(&plan).await?, self.state.task_ctx())?)
+    }
+
+    /// The value of an expression that reads no column. Only one that does not fold costs a query.
+    pub async fn value(&self, expression: ast::Expr) -> Result<ScalarValue> {
+        let no_columns = DFSchema::empty();
+        let expression = self.expression(expression, &no_columns)?;
+        if let Expr::Literal(value, _) = expression {
+            return Ok(value);
+        }
+        if !needs_query(&expression)?
+            && let Expr::Literal(value, _) = self.fold(expression.clone(), &no_columns)?
+        {
+            return Ok(value);
+        }
+        let mut result = self.run(LogicalPlanBuilder::empty(true).project([expression])?.build()?).await?;
+        while let Some(rows) = result.try_next().await? {
+            if rows.num_rows() > 0 {
+                return Ok(ScalarValue::try_from_array(rows.column(0), 0)?);
+            }
+        }
+        Err(Error::invalid("an expression in VALUES gives no value").into())
+    }
+
+    /// An expression that is evaluated on rows outside any query.
+    pub fn compile(&self, expression: Expr, columns: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+        if needs_query(&expression)? {
+            let reason = "a filter sees one row at a time";
+            return Err(Failure::unsupported("a subquery, an aggregate or a window", reason));
+        }
+        Ok(self.state.create_physical_expr(self.fold(expression, columns)?, columns)?)
+    }
+
+    /// Does to a lone expression what the analyzer and the optimizer do to those of a plan.
+    fn fold(&self, expression: Expr, columns: &DFSchema) -> Result<Expr> {
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::new(columns.clone()))
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        let coerced = simplifier.coerce(COMMON_TYPES.expression(expression, columns)?, columns)?;
+        Ok(simplifier.simplify(EXACT_NUMBERS.expression(coerced, columns)?)?)
+    }
+}
+
+fn needs_query(expression: &Expr) -> Result<bool> {
+    use Expr::{AggregateFunction, Exists, InSubquery, ScalarSubquery, SetComparison, WindowFunction};
+    Ok(expression.exists(|part| {
+        Ok(matches!(
+            part,
+            ScalarSubquery(_)
+                | InSubquery(_)
+                | Exists(_)
+                | SetComparison(_)
+                | AggregateFunction(_)
+                | WindowFunction(_)
+        ))
+    })?)
+}

@@ -1,0 +1,128 @@
+use arrow::util::display::array_value_to_string;
+
+use super::*;
+use crate::limits;
+use crate::syntax::{Statement, parse_statements};
+
+fn answer(query: &str) -> Result<String, String> {
+    answer_with(Arc::default(), query)
+}
+
+/// The rows of a query that reads no table, from a thread with the engine's stack.
+fn answer_with(resources: Arc<RuntimeEnv>, query: &str) -> Result<String, String> {
+    let run = async || {
+        let Statement::Query { query, .. } = parse_statements(query)?.remove(0).statement else { panic!() };
+        let planner = Planner::new(&state(resources.clone()), Sources::default());
+        let mut result = planner.run(planner.query(query)?.build()?).await?;
+        let mut lines = Vec::new();
+        while let Some(rows) = result.try_next().await? {
+            let cells =
+                |row| rows.columns().iter().map(move |column| array_value_to_string(column, row).unwrap());
+            lines.extend((0..rows.num_rows()).map(|row| cells(row).collect::<Vec<_>>().join(",")));
+        }
+        Ok::<_, Failure>(lines.join(";"))
+    };
+    let block = || tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(run());
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, block);
+        thread.unwrap().join().unwrap().map_err(|failure| failure.0.to_string())
+    })
+}
+
+#[test]
+fn a_float_that_meets_a_decimal_keeps_its_range() {
+    let readings = "FROM (VALUES (1e300), (1e-300), (NULL)) readings (d)";
+    let compared = answer(&format!("SELECT d > 0.0, d IN (0.5, 0.0), d BETWEEN 0.0 AND 1.5 {readings}"));
+    assert_eq!(compared.unwrap(), "true,false,false;true,false,true;,,");
+    let chosen = answer(&format!("SELECT coalesce(d, 0.5), CASE WHEN d > 1 THEN d ELSE 0.5 END {readings}"));
+    assert_eq!(chosen.unwrap(), "1e300,1e300;1e-300,0.5;0.5,0.5");
+    let united = answer("SELECT * FROM (SELECT 0.5 AS d UNION ALL SELECT 1e300) WHERE d > 0.1 ORDER BY d");
+    assert_eq!(united.unwrap(), "0.5;1e300");
+    assert_eq!(answer("SELECT 0.1 + 0.2, CAST(0.1 AS FLOAT) = 0.1").unwrap(), "0.3,true");
+}
+
+#[test]
+fn timestamps_compare_beyond_the_range_of_nanoseconds() {
+    let versions =
+        "(VALUES (TIMESTAMP '9999-12-31 00:00:00'), (TIMESTAMP '1500-01-01 00:00:00')) versions (t)";
+    let compared =
+        answer(&format!("SELECT t > now(), t = '9999-12-31', t < DATE '2020-01-01' FROM {versions}"));
+    assert_eq!(compared.unwrap(), "true,true,false;false,false,true");
+}
+
+#[test]
+fn integer_arithmetic_fails_where_it_would_wrap() {
+    for overflow in
+        ["value + 9223372036854775807", "value * 4611686018427387904", "-(-9223372036854775806 - value)"]
+    {
+        let error = answer(&format!("SELECT {overflow} FROM generate_series(2, 2)")).unwrap_err();
+        assert!(error.contains("wider type"), "{overflow}: {error}");
+    }
+}
+
+#[test]
+fn rewritten_expressions_still_group_join_and_sort() {
+    let rolled_up =
+        "SELECT value % 2 + 1, sum(value * 2) FROM RANGE(5) GROUP BY ROLLUP (value % 2 + 1) ORDER BY 1";
+    assert_eq!(answer(rolled_up).unwrap(), "1,12;2,8;,20");
+    let joined = "SELECT a.value FROM range(5) a JOIN range(5) b ON a.value + 1 = b.value * 2
+                  WHERE EXISTS (SELECT 1 FROM range(9) c WHERE c.value = a.value + 1) ORDER BY -a.value";
+    assert_eq!(answer(joined).unwrap(), "3;1");
+}
+
+#[test]
+fn takes_flinks_spellings() {
+    assert_eq!(
+        answer("SELECT MAP['a', value]['a'], ARRAY[ROW(1, value)][1].c1 FROM range(2)").unwrap(),
+        "0,0;1,1"
+    );
+    assert_eq!(answer("SELECT value, value, NULL, CAST(NULL AS INT) FROM range(1)").unwrap(), "0,0,,");
+    let fetched = answer("SELECT * FROM range(9) ORDER BY 1 DESC OFFSET 1 ROWS FETCH FIRST 2 ROWS ONLY");
+    assert_eq!(fetched.unwrap(), "7;6");
+}
+
+#[test]
+fn generated_queries_run_up_to_the_limits() {
+    let alternatives: Vec<_> = (5..12_000).map(|value| format!("value = {value}")).collect();
+    assert_eq!(
+        answer(&format!("SELECT count(*) FROM range(9) WHERE {}", alternatives.join(" OR "))).unwrap(),
+        "4"
+    );
+    let nested = format!("SELECT * FROM {}range(1){}", "(SELECT * FROM ".repeat(249), ")".repeat(249));
+    assert_eq!(answer(&nested).unwrap(), "0");
+    let united = format!("SELECT count(*) FROM (SELECT 1{})", " UNION ALL SELECT 1".repeat(100));
+    assert_eq!(answer(&united).unwrap(), "101");
+}
+
+#[test]
+fn a_tree_that_is_too_deep_is_an_error_and_not_a_crash() {
+    for tail in ["+1".repeat(24_000), "::INT".repeat(24_000), "[1]".repeat(40_000), " IS NULL".repeat(24_000)]
+    {
+        assert!(answer(&format!("SELECT x{tail}")).unwrap_err().contains("at most"), "{}", &tail[..9]);
+    }
+    assert!(answer(&format!("SELECT 1::INT{}", "[]".repeat(40_000))).is_err());
+    assert!(answer(&format!("SELECT {}true", "NOT ".repeat(40_000))).is_err());
+    assert!(answer(&format!("SELECT 1 FROM t{}", ", t".repeat(4_000))).unwrap_err().contains("at most"));
+}
+
+#[test]
+fn a_query_larger_than_memory_spills_or_says_what_to_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let resources = crate::engine::resources(folder.path().into(), 32 << 20).unwrap();
+    let wide = "(SELECT value, repeat('x', 100) || value AS text FROM range(500000))";
+    let sorted = format!(
+        "SELECT max(n), max(length(text)) FROM (SELECT text, row_number() OVER (ORDER BY text) n FROM {wide})"
+    );
+    assert_eq!(answer_with(resources.clone(), &sorted).unwrap(), "500000,106");
+    let collected = format!("SELECT cardinality(array_agg(text)) FROM {wide}");
+    assert!(answer_with(resources, &collected).unwrap_err().contains("needs more memory"));
+}
+
+#[test]
+fn types_hold_in_values_recursion_and_subqueries() {
+    let listed = "SELECT t <= now(), d FROM (VALUES (CURRENT_TIMESTAMP, 1e300 * 0.5)) v (t, d)";
+    assert_eq!(answer(listed).unwrap(), "true,5e299");
+    let halved = "WITH RECURSIVE r (d) AS (SELECT 1e300 * 0.5 UNION ALL SELECT d * 0.5 FROM r WHERE d > 3e299) SELECT * FROM r";
+    assert_eq!(answer(halved).unwrap(), "5e299;2.5e299");
+    assert_eq!(answer("SELECT (SELECT max(value * 1e300) * 0.5 FROM range(2)) > 0.5").unwrap(), "true");
+}
