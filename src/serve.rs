@@ -1,0 +1,74 @@
+//! `lough serve`: runs a node until it is told to stop.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::server::{self, Server, Settings};
+
+/// Run a node
+///
+/// When it accepts requests, it writes DIR/client.toml for clients and prints a line that starts
+/// with `ready`. SIGTERM or Ctrl-C stops it cleanly.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the node keeps its log, catalog and keys [default: ./lough-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where the Paimon tables go: a path or a file:// URL [default: the last one used, else DIR/warehouse]
+    #[arg(long, value_name = "URL")]
+    warehouse: Option<String>,
+    /// A TOML file of settings. Flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address for QUIC [default: 127.0.0.1:9123]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// The address for /metrics and /healthz [default: 127.0.0.1:9124]
+    #[arg(long, value_name = "IP:PORT")]
+    http: Option<SocketAddr>,
+    /// Pick free ports, and keep them over restarts
+    #[arg(long)]
+    any_port: bool,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let file = self.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
+        let settings = Settings {
+            data_dir: self.data_dir.unwrap_or(file.data_dir),
+            warehouse: self.warehouse.or(file.warehouse),
+            listen: self.listen.or(file.listen),
+            http: self.http.or(file.http),
+            any_port: self.any_port || file.any_port,
+            ..file
+        };
+        server::start_logging(tracing::Level::INFO);
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let server = Server::start(settings).await?;
+        let profile = &server.profile;
+        let http = profile.http.as_deref().unwrap_or_default();
+        // A node goes on whether or not anybody reads its output.
+        _ = writeln!(
+            std::io::stdout(),
+            "ready server={} http={http} profile={}",
+            profile.server,
+            server.profile_path.display()
+        );
+
+        let failure = tokio::select! {
+            _ = terminate.recv() => None,
+            _ = interrupt.recv() => None,
+            cause = server.node.stopped() => Some(cause),
+        };
+        tracing::info!("stopping");
+        let stopped = server.stop().await;
+        failure.map_or(stopped, |cause| Err(cause.into())).context(
+            "the node stopped; all that it acknowledged is safe, so fix the cause and start it again",
+        )
+    }
+}
