@@ -6,6 +6,7 @@ mod consume;
 mod demo;
 mod get;
 mod output;
+mod produce;
 mod serve;
 mod server;
 mod sql;
@@ -30,6 +31,7 @@ enum Command {
     Demo(demo::Args),
     Serve(serve::Args),
     Sql(sql::Args),
+    Produce(produce::Args),
     Consume(consume::Args),
     Get(get::Args),
     Bench(bench::Args),
@@ -41,6 +43,7 @@ impl Command {
             Self::Demo(args) => args.run().await,
             Self::Serve(args) => args.run().await,
             Self::Sql(args) => args.run().await,
+            Self::Produce(args) => args.run().await,
             Self::Consume(args) => args.run().await,
             Self::Get(args) => args.run().await,
             Self::Bench(args) => args.run().await,
