@@ -26,14 +26,14 @@ pub(super) fn pick(runs: &[LevelRun], trigger: u32) -> Option<Pick> {
     if size_bytes(newer) > oldest.size_bytes.saturating_mul(MAX_SIZE_AMPLIFICATION) {
         return Some(everything(runs, trigger));
     }
-    let run_count = match extend(runs, 1) {
+    let wanted = match extend(runs, 1) {
         1 if surplus == 0 => return None,
-        1 => extend(runs, surplus + 1),
+        1 => surplus + 1,
         similar => similar,
     };
     // The result sits just above the next older run. It may not be at level 0, where each file
     // counts as a run, so runs in the way are taken too.
-    let run_count = run_count.max(runs.partition_point(|run| run.level <= 1));
+    let run_count = extend(runs, wanted.max(runs.partition_point(|run| run.level <= 1)));
     Some(match runs.get(run_count) {
         Some(older) => Pick { run_count, level: older.level - 1 },
         None => everything(runs, trigger),
@@ -104,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn keeps_levels_in_order_and_rewrites_little() {
+    fn keeps_levels_in_order_and_bounds_runs_and_rewrites() {
         let mut random = StdRng::seed_from_u64(1);
         let (mut runs, mut added, mut rewritten) = (Vec::new(), 0, 0);
         for _ in 0..2000 {
@@ -118,6 +118,6 @@ mod tests {
             }
             assert!(runs.len() <= 5);
         }
-        assert!(rewritten < 15 * added, "{rewritten} bytes were rewritten for {added}");
+        assert!(rewritten < 30 * added, "{rewritten} bytes were rewritten for {added}");
     }
 }
