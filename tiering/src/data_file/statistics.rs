@@ -53,8 +53,7 @@ impl Summary {
     }
 
     /// Adds each column's bounds, which Parquet has already worked out for each row group.
-    pub fn finish(&self, schema: &Schema, footer: &ParquetMetaData) -> Result<DataFile> {
-        let arrow = schema.all();
+    pub fn finish(&self, schema: &Schema, shape: &Shape, footer: &ParquetMetaData) -> Result<DataFile> {
         let mut bounds = Vec::new();
         for (field, summary) in schema.fields().iter().zip(&self.columns) {
             // Paimon keeps no bounds on bytes, and orders NaN above the bounds that Parquet keeps.
@@ -63,7 +62,7 @@ impl Summary {
                 bounds.push([unknown.clone(), unknown]);
             } else {
                 let leaves = footer.file_metadata().schema_descr();
-                let converter = StatisticsConverter::try_new(&field.name, arrow.arrow(), leaves);
+                let converter = StatisticsConverter::try_new(&field.name, &shape.file_schema, leaves);
                 bounds.push(
                     converter.and_then(|converter| extremes(&converter, footer)).map_err(Error::internal)?,
                 );

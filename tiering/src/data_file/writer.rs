@@ -143,7 +143,7 @@ impl Content {
 
     fn finish(&mut self) -> Result<DataFile> {
         let footer = self.encoder.finish().map_err(Error::internal)?;
-        let file = self.summary.finish(&self.table.schema, &footer)?;
+        let file = self.summary.finish(&self.table.schema, &self.shape, &footer)?;
         Ok(DataFile { size_bytes: self.encoder.written_bytes() as i64, ..file })
     }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use arrow::array::{Int32Array, RecordBatch};
+use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use arrow::compute::sort;
 use arrow::json::ReaderBuilder;
 use lough_common::{Changes, DataType, ErrorKind, Field, TableDefinition};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{BUCKET, Lake, table, warehouse};
 use crate::compaction::Extent;
-use crate::paimon::{decode_key, encode_row};
+use crate::paimon::{Statistics, decode_key, encode_row};
 
 /// Each type that a key may have, with two values in rising order.
 fn key_types() -> Vec<(DataType, Value, Value)> {
@@ -137,17 +137,26 @@ async fn a_file_has_paimons_field_ids_and_physical_types() {
 }
 
 #[tokio::test]
-async fn statistics_bound_the_values_and_count_the_nulls() {
-    let fields = [Field::new("n", DataType::Int)];
-    let values =
-        |values: Vec<Option<i32>>| parse(&fields, &Vec::from_iter(values.iter().map(|n| json!({ "n": n }))));
-    let mut lake = Lake::new(&warehouse(), table(1, TableDefinition::new(fields.clone()))).await;
-    lake.append([values(vec![Some(3), None]).into(), values(vec![Some(-5), Some(9), None]).into()]).await;
-
-    let statistics = lake.version().await.files[&BUCKET][0].value_statistics.clone();
-    let stored = |value| encode_row(&[Arc::new(Int32Array::from(vec![value]))], 0).unwrap();
-    assert_eq!((statistics.min, statistics.max), (stored(-5), stored(9)));
-    assert_eq!(statistics.null_counts, Some(vec![Some(2)]));
+async fn statistics_bound_each_column_and_count_its_nulls() {
+    let fields = [Field::new("n", DataType::Int), Field::new("id", DataType::Int).not_null()];
+    let rows = [json!({ "n": 9, "id": 21 }), json!({ "id": 20 }), json!({ "n": -5, "id": 22 })];
+    let stored = |values: &[i32]| {
+        let columns = values.iter().map(|&value| Arc::new(Int32Array::from(vec![value])) as ArrayRef);
+        encode_row(&columns.collect::<Vec<_>>(), 0).unwrap()
+    };
+    let statistics = |min, max, null_counts: &[i64]| Statistics {
+        min: stored(min),
+        max: stored(max),
+        null_counts: Some(null_counts.iter().copied().map(Some).collect()),
+    };
+    for (key, of_key) in [(None, Statistics::default()), (Some("id"), statistics(&[20], &[22], &[0]))] {
+        let mut lake =
+            Lake::new(&warehouse(), table(1, TableDefinition::new(fields.clone()).primary_key(key))).await;
+        lake.append([parse(&fields, &rows).into()]).await;
+        let file = &lake.version().await.files[&BUCKET][0];
+        assert_eq!(file.key_statistics, of_key);
+        assert_eq!(file.value_statistics, statistics(&[-5, 20], &[9, 22], &[1, 0]));
+    }
 }
 
 #[tokio::test]
