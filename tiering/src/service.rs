@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
+use std::mem::{replace, take};
 use std::time::Duration;
 
 use lough_common::options::TableOptions;
@@ -9,7 +10,7 @@ use lough_common::wire::{DroppedLake, LakeTask};
 use lough_common::{ErrorKind, Result, TableId, TableName};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::compaction::Extent;
@@ -58,17 +59,17 @@ impl Service {
     }
 
     fn follow_tables(&mut self, tables: Vec<LakeTask>) {
-        let mut previous = std::mem::take(&mut self.backlogs);
+        let mut previous = take(&mut self.backlogs);
         for LakeTask { table, name, backlog_bytes } in tables {
             let backlog =
                 previous.remove(&table).filter(|backlog| !backlog.is_closed()).unwrap_or_else(|| {
-                    let (sender, mut receiver) = watch::channel(backlog_bytes);
-                    receiver.mark_changed();
-                    telemetry::backlog(&name, backlog_bytes);
+                    let (sender, receiver) = watch::channel(0);
+                    telemetry::backlog(&name, 0);
                     self.tasks.spawn(keep_up(self.tiering.clone(), table, name.clone(), receiver));
                     sender
                 });
-            if backlog.send_if_modified(|known| std::mem::replace(known, backlog_bytes) != backlog_bytes) {
+            // The same size again is news too: a round may have come between the two.
+            if backlog.send_if_modified(|known| replace(known, backlog_bytes) > 0 || backlog_bytes > 0) {
                 telemetry::backlog(&name, backlog_bytes);
             }
             self.backlogs.insert(table, backlog);
@@ -76,9 +77,10 @@ impl Service {
     }
 
     fn follow_removals(&mut self, dropped: Vec<DroppedLake>) {
-        let previous = std::mem::replace(&mut self.removals, dropped.iter().map(|lake| lake.table).collect());
+        let previous = replace(&mut self.removals, dropped.iter().map(|lake| lake.table).collect());
         for lake in dropped.into_iter().filter(|lake| !previous.contains(&lake.table)) {
             let tiering = self.tiering.clone();
+            telemetry::backlog(&lake.name, 0);
             self.tasks
                 .spawn(async move { _ = persist(&lake.name, "remove", || tiering.remove(&lake)).await });
         }
@@ -89,17 +91,17 @@ impl Service {
 /// compaction does not hold up fresh rows. Neither is cut short by the drop: each may have a snapshot
 /// to take back.
 async fn keep_up(tiering: Tiering, id: TableId, name: TableName, mut backlog: watch::Receiver<u64>) {
-    let worker = persist(&name, "append", || tiering.worker(&name)).await;
-    let Some(worker) = worker.filter(|worker| worker.committer.table.id == id) else { return };
-    let (worker, name) = (&worker, &name);
+    let table = persist(&name, "append", || tiering.client.table(&name)).await;
+    let Some(table) = table.filter(|table| table.id == id) else { return };
+    let (worker, name) = (&tiering.worker(table), &name);
     let (appended, mut compaction_due) = mpsc::channel(1);
     let rounds = async move {
-        let mut last_round = Instant::now();
+        let mut period_start = Instant::now();
         persist(name, "append", || async { worker.explain(worker.prepare().await).await }).await?;
         loop {
             // A full channel already says the same.
             _ = appended.try_send(());
-            until_due(&worker.committer.table.options, &mut last_round, &mut backlog).await?;
+            until_due(&worker.committer.table.options, &mut period_start, &mut backlog).await?;
             persist(name, "append", || async { worker.explain(worker.append().await).await }).await?;
         }
     };
@@ -117,22 +119,20 @@ async fn keep_up(tiering: Tiering, id: TableId, name: TableName, mut backlog: wa
 /// if that is large. Gives `None` if the table is dropped first.
 async fn until_due(
     options: &TableOptions,
-    last_round: &mut Instant,
+    period_start: &mut Instant,
     backlog: &mut watch::Receiver<u64>,
 ) -> Option<()> {
     loop {
-        let due = tokio::select! {
-            changed = backlog.changed() => {
-                changed.ok()?;
-                if *backlog.borrow() < options.max_backlog_bytes / EARLY_SHARE {
-                    continue;
-                }
-                true
+        let period_left = options.freshness.max(POLL).saturating_sub(period_start.elapsed());
+        let least_bytes = match timeout(period_left, backlog.changed()).await {
+            Ok(Ok(())) => options.max_backlog_bytes / EARLY_SHARE,
+            Ok(Err(_closed)) => return None,
+            Err(_elapsed) => {
+                *period_start = Instant::now();
+                1
             }
-            () = sleep(options.freshness.max(POLL).saturating_sub(last_round.elapsed())) => *backlog.borrow() > 0,
         };
-        *last_round = Instant::now();
-        if due {
+        if *backlog.borrow() >= least_bytes {
             return Some(());
         }
     }

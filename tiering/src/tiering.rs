@@ -56,7 +56,7 @@ impl Tiering {
     ///
     /// It is safe to cancel, and to call while [`Tiering::run`] is running.
     pub async fn tier(&self, table: &TableName) -> Result<Option<SnapshotId>> {
-        let worker = self.worker(table).await?;
+        let worker = self.worker_for(table).await?;
         let appended = worker.explain(worker.append().await).await?;
         Ok(worker.explain(worker.compact(Extent::Due).await).await?.or(appended))
     }
@@ -64,16 +64,19 @@ impl Tiering {
     /// Compacts what is in the lake as far as it goes: each bucket of a keyed table to one sorted run
     /// without deletes, and a log table's small files to large ones. Gives `None` if it already is so.
     pub async fn compact(&self, table: &TableName) -> Result<Option<SnapshotId>> {
-        let worker = self.worker(table).await?;
+        let worker = self.worker_for(table).await?;
         worker.explain(worker.compact(Extent::Full).await).await
     }
 
-    pub(crate) async fn worker(&self, name: &TableName) -> Result<Worker> {
+    pub(crate) fn worker(&self, table: Arc<Table>) -> Worker {
+        let folder = Folder::new(&self.warehouse, &table.name);
+        Worker { tiering: self.clone(), committer: Committer { client: self.client.clone(), folder, table } }
+    }
+
+    async fn worker_for(&self, name: &TableName) -> Result<Worker> {
         let table = self.client.table(name).await?;
         check_tiered(&table)?;
-        let committer =
-            Committer { client: self.client.clone(), folder: Folder::new(&self.warehouse, name), table };
-        Ok(Worker { tiering: self.clone(), committer })
+        Ok(self.worker(table))
     }
 
     /// Removes a dropped table's lake, and so frees its name in the warehouse.
