@@ -71,3 +71,8 @@ pub(super) fn made_for(path: &Path) -> Option<TableId> {
     let (_, table) = path.filename()?.rsplit_once("-lough")?;
     table.split('.').next()?.parse().ok().map(TableId)
 }
+
+/// The id in a snapshot file's name.
+pub(super) fn snapshot_id(path: &Path) -> Option<SnapshotId> {
+    path.filename()?.strip_prefix("snapshot-")?.parse().ok().map(SnapshotId)
+}

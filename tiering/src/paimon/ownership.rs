@@ -5,8 +5,9 @@ use lough_common::{Error, Result, SchemaId, Table, TableId, TableName};
 use object_store::path::Path;
 
 use super::Folder;
-use super::folder::made_for;
+use super::folder::{made_for, snapshot_id};
 use super::schema::SchemaFile;
+use super::snapshot::SnapshotFile;
 
 const CONCURRENT_REMOVALS: usize = 8;
 
@@ -27,9 +28,8 @@ impl Folder {
     /// Makes the folder the table's by writing its schema file, unless it holds someone else's files.
     pub async fn claim(&self, table: &Table) -> Result<()> {
         let files = self.warehouse.list(self.root()).await?;
-        // Files that a dropped table's worker wrote too late are harmless, since no snapshot names them.
-        let vacant = files.iter().all(|file| made_for(file).is_some());
-        if vacant || files.iter().any(|file| made_for(file) == Some(table.id)) {
+        let is_ours = files.iter().any(|file| made_for(file) == Some(table.id));
+        if is_ours || self.clear_leftovers(&files).await? {
             self.warehouse.create(&self.marker(), SchemaFile::new(table).encode()?).await?;
         }
         self.check_owner(table).await
@@ -71,6 +71,32 @@ impl Folder {
             self.warehouse.remove(file).await?;
         }
         Ok(())
+    }
+
+    /// Whether the files are only what a dropped table's worker wrote too late. If so, its snapshots
+    /// and hints are removed. Its other files are harmless, since nothing names them.
+    async fn clear_leftovers(&self, files: &[Path]) -> Result<bool> {
+        let leftovers: Vec<_> = files.iter().filter(|file| made_for(file).is_none()).collect();
+        for &file in &leftovers {
+            if ![self.earliest(), self.latest()].contains(file) && !self.is_dead_snapshot(file).await? {
+                return Ok(false);
+            }
+        }
+        for file in leftovers {
+            self.warehouse.remove(file).await?;
+        }
+        Ok(true)
+    }
+
+    /// Whether this is a snapshot of Lough's whose manifests have been removed.
+    async fn is_dead_snapshot(&self, file: &Path) -> Result<bool> {
+        if snapshot_id(file).is_none() {
+            return Ok(false);
+        }
+        let Some(content) = self.warehouse.find(file).await? else { return Ok(true) };
+        let Ok(snapshot) = serde_json::from_slice::<SnapshotFile>(&content) else { return Ok(false) };
+        let list = self.manifest(&snapshot.delta_manifest_list);
+        Ok(made_for(&list).is_some() && self.warehouse.find(&list).await?.is_none())
     }
 
     fn marker(&self) -> Path {

@@ -7,6 +7,7 @@ use lough_common::{Error, Offset, Result, SchemaId, SnapshotId, Table};
 use serde::{Deserialize, Serialize};
 
 use super::Folder;
+use super::folder::snapshot_id;
 use super::schema::TABLE_ID;
 
 /// The version of what Lough keeps in a snapshot's properties.
@@ -70,8 +71,7 @@ impl Folder {
     /// The highest snapshot in the folder, whatever the hint says.
     pub async fn newest_snapshot(&self) -> Result<Option<SnapshotId>> {
         let files = self.warehouse.list(&self.snapshots()).await?;
-        let ids = files.iter().filter_map(|file| file.filename()?.strip_prefix("snapshot-")?.parse().ok());
-        Ok(ids.max().map(SnapshotId))
+        Ok(files.iter().filter_map(snapshot_id).max())
     }
 
     /// Puts a snapshot in the lake, if it is not there yet, and points the hints at it.

@@ -54,3 +54,16 @@ async fn a_snapshot_can_be_put_again_but_never_replaced() {
     assert_eq!(folder.warehouse.read(&folder.earliest()).await.unwrap(), "7");
     assert_eq!(folder.warehouse.read(&folder.latest()).await.unwrap(), "8");
 }
+
+#[tokio::test]
+async fn a_snapshot_put_after_the_removal_does_not_reach_the_successor() {
+    let mut lake = Lake::new(&warehouse(), table(1, definition())).await;
+    lake.append([]).await;
+    let (folder, id) = (&lake.folder, SnapshotId(1));
+    let content = folder.warehouse.read(&folder.snapshot(id)).await.unwrap();
+    folder.remove(lake.table.id).await.unwrap();
+    folder.publish(id, &content, true).await.unwrap();
+
+    folder.claim(&table(2, definition())).await.unwrap();
+    assert_eq!(file_count(folder).await, 1);
+}
