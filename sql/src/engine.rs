@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use futures::stream::BoxStream;
 use lough_client::Client;
@@ -17,6 +16,7 @@ use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::failure::Failure;
+use crate::memory::QueryMemory;
 use crate::output::Output;
 use crate::statements::Call;
 use crate::tables::Catalog;
@@ -106,8 +106,10 @@ pub(crate) fn resources(spill_dir: PathBuf, memory_bytes: usize) -> Result<Arc<R
     clear_spills(&spill_dir).map_err(|error| {
         Error::unavailable(format!("cannot use {} for queries to spill to: {error}", spill_dir.display()))
     })?;
+    let memory = QueryMemory::new(memory_bytes);
     let resources = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+        .with_max_spill_merge_fan_in(memory.merge_fan_in())
+        .with_memory_pool(Arc::new(memory))
         .with_temp_file_path(spill_dir);
     Ok(resources.build_arc().map_err(Failure::from)?)
 }

@@ -10,6 +10,7 @@ mod engine;
 mod failure;
 mod filter;
 mod limits;
+mod memory;
 mod output;
 mod planning;
 mod statements;
