@@ -11,7 +11,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::{Case, InList, ScalarFunction};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawScalarExpr};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast,
+    Between, BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
@@ -32,8 +32,11 @@ impl ExprPlanner for ResultTypes {
         mut operation: RawBinaryExpr,
         columns: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
-        if matches!(operation.op, Plus | Minus | Multiply | Divide | Modulo) {
+        use BinaryOperator::{Divide, Eq, Gt, GtEq, Lt, LtEq, Minus, Modulo, Multiply, NotEq, Plus};
+        if matches!(
+            operation.op,
+            Plus | Minus | Multiply | Divide | Modulo | Eq | NotEq | Lt | LtEq | Gt | GtEq
+        ) {
             unify(vec![&mut operation.left, &mut operation.right], columns);
         }
         Ok(PlannerResult::Original(operation))
@@ -59,11 +62,18 @@ impl ExprPlanner for ResultTypes {
 pub const COMMON_TYPES: Rewrite = Rewrite { name: "common_types", node: in_union, part: in_expression };
 
 fn in_expression(mut expression: Expr, columns: &DFSchema) -> Expr {
+    // DataFusion takes an integer as seconds only in a cast to nanoseconds, and otherwise as the type's unit.
+    if let Expr::Cast(Cast { expr: operand, field }) = &mut expression
+        && let DataType::Timestamp(_, zone) = field.data_type()
+        && operand.get_type(columns).is_ok_and(|data_type| data_type.is_integer())
+    {
+        **operand = cast(std::mem::take(&mut **operand), DataType::Timestamp(TimeUnit::Second, zone.clone()));
+    }
     peers(&mut expression).into_iter().for_each(|peers| unify(peers, columns));
     expression
 }
 
-/// Casts decimals that meet a float, and text that meets a timestamp.
+/// Casts decimals that meet a float, text that meets a timestamp, and times that meet finer ones.
 fn unify(peers: Vec<&mut Expr>, columns: &DFSchema) {
     let types: Vec<_> = peers.iter().map(|peer| peer.get_type(columns).unwrap_or(DataType::Null)).collect();
     let float = types.iter().filter(|peer| peer.is_floating()).max_by_key(|float| float.primitive_width());
@@ -71,6 +81,7 @@ fn unify(peers: Vec<&mut Expr>, columns: &DFSchema) {
         DataType::Timestamp(_, zone) => Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
         _ => None,
     });
+    let fine_time = types.iter().find(|peer| matches!(peer, DataType::Time64(_)));
     for (peer, data_type) in peers.into_iter().zip(&types) {
         let target = match peer.as_literal() {
             // A literal takes the float's own width, so that it equals a value that was inserted as it.
@@ -79,6 +90,7 @@ fn unify(peers: Vec<&mut Expr>, columns: &DFSchema) {
             Some(value) if value.try_as_str().flatten().is_some_and(|text| !has_nanoseconds(text)) => {
                 timestamp.clone()
             }
+            _ if matches!(data_type, DataType::Time32(_)) => fine_time.cloned(),
             _ => None,
         };
         if let Some(target) = target {

@@ -103,7 +103,7 @@ impl TypePlanner for ColumnTypes {
             other => syntax::parse_type(&other.to_string())?,
         };
         // A schema is where types are checked.
-        let column = lough_common::Field::new("cast", data_type);
+        let column = lough_common::Field::new("CAST", data_type);
         let data_type = column.data_type.to_arrow();
         lough_common::Schema::new(vec![column], &[]).map_err(Failure)?;
         Ok(Some(Arc::new(Field::new("", data_type, true))))

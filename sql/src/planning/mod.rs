@@ -4,6 +4,7 @@ mod coercion;
 mod context;
 mod numbers;
 mod rewrite;
+mod row_fields;
 
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,6 @@ use std::sync::Arc;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -32,6 +32,7 @@ use crate::failure::{Failure, Result};
 use crate::tables::Sources;
 use coercion::{COMMON_TYPES, ResultTypes};
 use numbers::EXACT_NUMBERS;
+use row_fields::RowFields;
 
 /// The functions, rules and settings that all statements share. Clones are cheap.
 pub fn state(resources: Arc<RuntimeEnv>) -> SessionState {
@@ -41,17 +42,15 @@ pub fn state(resources: Arc<RuntimeEnv>) -> SessionState {
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.execution.time_zone = "UTC".parse().ok();
-    if let MemoryLimit::Finite(memory_bytes) = resources.memory_pool.memory_limit() {
-        // Each partition of a sort sets this much aside before it takes a row.
-        let share = memory_bytes / (8 * options.execution.target_partitions);
-        let reserved = &mut options.execution.sort_spill_reservation_bytes;
-        *reserved = share.min(*reserved);
-    }
+    // The pool leaves room for merges. Setting some aside for each sort would fail a query of many small ones.
+    options.execution.sort_spill_reservation_bytes = 0;
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(COMMON_TYPES));
     rules.push(Arc::new(EXACT_NUMBERS));
     let mut state = SessionStateBuilder::new_with_default_features();
-    state.expr_planners().get_or_insert_default().insert(0, Arc::new(ResultTypes));
+    let planners = state.expr_planners().get_or_insert_default();
+    planners.insert(0, Arc::new(ResultTypes));
+    planners.insert(0, Arc::new(RowFields));
     state.with_config(config).with_runtime_env(resources).with_analyzer_rules(rules).build()
 }
 

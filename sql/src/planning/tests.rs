@@ -12,7 +12,10 @@ fn answer(query: &str) -> Result<String, String> {
 fn answer_with(resources: Arc<RuntimeEnv>, query: &str) -> Result<String, String> {
     let run = async || {
         let Statement::Query { query, .. } = parse_statements(query)?.remove(0).statement else { panic!() };
-        let planner = Planner::new(&state(resources.clone()), Sources::default());
+        let mut state = state(resources.clone());
+        // How much memory a query needs must not depend on the machine's cores.
+        state.config_mut().options_mut().execution.target_partitions = 2;
+        let planner = Planner::new(&state, Sources::default());
         let mut result = planner.run(planner.query(query)?.build()?).await?;
         let mut lines = Vec::new();
         while let Some(rows) = result.try_next().await? {
@@ -125,4 +128,18 @@ fn types_hold_in_values_recursion_and_subqueries() {
     let halved = "WITH RECURSIVE r (d) AS (SELECT 1e300 * 0.5 UNION ALL SELECT d * 0.5 FROM r WHERE d > 3e299) SELECT * FROM r";
     assert_eq!(answer(halved).unwrap(), "5e299;2.5e299");
     assert_eq!(answer("SELECT (SELECT max(value * 1e300) * 0.5 FROM range(2)) > 0.5").unwrap(), "true");
+}
+
+#[test]
+fn times_convert_whatever_their_unit() {
+    let seconds = answer("SELECT CAST(value AS TIMESTAMP(3)) FROM generate_series(1700000000, 1700000000)");
+    assert_eq!(seconds.unwrap(), "2023-11-14T22:13:20");
+    assert_eq!(answer("SELECT TIME '00:00:00' <= current_time").unwrap(), "true");
+}
+
+#[test]
+fn a_rows_field_is_found_in_another_case_unless_that_is_ambiguous() {
+    let rows = "FROM (SELECT named_struct('Home', named_struct('zipCode', 7), 'ab', 1, 'AB', 2) r)";
+    assert_eq!(answer(&format!("SELECT r.home.zipcode, r.ab, r.AB {rows}")).unwrap(), "7,1,2");
+    assert!(answer(&format!("SELECT r.Ab {rows}")).is_err());
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_array};
 use arrow::compute::cast_with_options;
 use arrow::datatypes::{DataType as Arrow, Float64Type, Int64Type, TimeUnit};
 use arrow::util::display::array_value_to_string;
@@ -28,23 +28,15 @@ fn convert(values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     let is_text = *source == Arrow::Utf8;
     match (target, source, &arrow) {
         (_, Arrow::Null, _) => Ok(new_null_array(&arrow, values.len())),
-        (Array(element), Arrow::List(_), Arrow::List(field)) => {
-            let (_, offsets, elements, nulls) = values.as_list::<i32>().clone().into_parts();
-            Ok(Arc::new(ListArray::try_new(field.clone(), offsets, convert(&elements, element)?, nulls)?))
+        (Array(element), Arrow::List(_), _) => {
+            with_content(values, &arrow, &convert(values.as_list::<i32>().values(), element)?)
         }
         (Map(key, value), Arrow::Map(..), Arrow::Map(entry, _))
             if let Arrow::Struct(pair) = entry.data_type() =>
         {
-            let map = values.as_map();
-            let entries = vec![convert(map.keys(), key)?, convert(map.values(), value)?];
-            let entries = StructArray::try_new(pair.clone(), entries, None)?;
-            Ok(Arc::new(MapArray::try_new(
-                entry.clone(),
-                map.offsets().clone(),
-                entries,
-                map.nulls().cloned(),
-                false,
-            )?))
+            let entries =
+                vec![convert(values.as_map().keys(), key)?, convert(values.as_map().values(), value)?];
+            with_content(values, &arrow, &StructArray::try_new(pair.clone(), entries, None)?)
         }
         (Row(fields), Arrow::Struct(given), Arrow::Struct(stored)) if given.len() == fields.len() => {
             // Fields go by name if they have the column's names, and otherwise by position, as `ROW(1, 2)` does.
@@ -94,6 +86,12 @@ fn convert(values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             Err(Failure::invalid(format!("a value of type {given} does not go there; CAST it")))
         }
     }
+}
+
+/// Lists or maps of the same lengths, around other elements or entries.
+fn with_content(collections: &ArrayRef, target: &Arrow, content: &dyn Array) -> Result<ArrayRef> {
+    let shape = collections.to_data().into_builder().data_type(target.clone());
+    Ok(make_array(shape.child_data(vec![content.to_data()]).build()?))
 }
 
 fn cast(values: &ArrayRef, target: &Arrow) -> Result<ArrayRef> {

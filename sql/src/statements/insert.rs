@@ -71,6 +71,9 @@ async fn evaluate(planner: &Planner, rows: Vec<Vec<Expr>>, fields: &[&Field]) ->
     for row in rows {
         check_width(row.len(), fields)?;
         for (column, expression) in columns.iter_mut().zip(row) {
+            if matches!(&expression, Expr::Identifier(word) if word.value.eq_ignore_ascii_case("DEFAULT")) {
+                return Err(Failure::unsupported("DEFAULT", "write NULL"));
+            }
             column.push(planner.value(expression).await?);
         }
     }
