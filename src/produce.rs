@@ -64,7 +64,9 @@ impl Args {
         let existing = match client.table(&self.table).await {
             Ok(table) => Some(self.check_key(table)?),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            Err(error) if !self.create => bail!("{error}; add --create to make the table from the input"),
+            Err(_) if !self.create => {
+                bail!("there is no table {}; add --create to infer it from the input", self.table)
+            }
             Err(_) => None,
         };
 

@@ -108,5 +108,6 @@ fn an_unsettled_value_asks_for_an_option() {
 #[test]
 fn a_column_keeps_to_one_convention() {
     let days = table(&[("day", DataType::Date)], &[]);
+    assert_refused("day\n01.02.2024\n12/25/2024\n", &days, &["line 3", "order of day and month"]);
     assert_refused("day\n25/12/2024\n12/25/2024\n", &days, &["line 3", "order of day and month"]);
 }

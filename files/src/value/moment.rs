@@ -17,6 +17,16 @@ pub(crate) struct Moment {
     pub terse: bool,
 }
 
+/// How much the look of a date says about the order of its day and month.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// The year comes first, or the month is a word.
+    Fixed,
+    /// `01.02.2024`, which by custom starts with the day.
+    Dotted,
+    Open,
+}
+
 /// A time of day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Clock {
@@ -26,9 +36,9 @@ pub(crate) struct Clock {
 
 impl Moment {
     /// The moment, if `text` is one in this order, and whether the order had a say.
-    pub fn read(text: &str, order: DateOrder) -> (Option<Self>, bool) {
-        let mut scanner = Scanner { rest: text, order, order_matters: false, terse: false };
-        (scanner.moment(), scanner.order_matters)
+    pub fn read(text: &str, order: DateOrder) -> (Option<Self>, Layout) {
+        let mut scanner = Scanner { rest: text, order, layout: Layout::Fixed, terse: false };
+        (scanner.moment(), scanner.layout)
     }
 
     /// Days since 1970. A time has to be midnight.
@@ -56,7 +66,7 @@ impl Moment {
 impl Clock {
     pub fn read(text: &str) -> Option<Self> {
         let mut scanner =
-            Scanner { rest: text, order: DateOrder::DayFirst, order_matters: false, terse: false };
+            Scanner { rest: text, order: DateOrder::DayFirst, layout: Layout::Fixed, terse: false };
         scanner.clock().filter(|_| scanner.rest.is_empty())
     }
 
@@ -81,7 +91,7 @@ enum Part {
 struct Scanner<'a> {
     rest: &'a str,
     order: DateOrder,
-    order_matters: bool,
+    layout: Layout,
     terse: bool,
 }
 
@@ -125,8 +135,7 @@ impl<'a> Scanner<'a> {
             // 24-01-02 could also start with its year.
             (_, _, Digits(_, 2)) if separator == "-" => return None,
             (Digits(first, ..=2), Digits(second, ..=2), year) if numeric => {
-                // Wherever dates are written with points, the day comes first.
-                self.order_matters = !separator.starts_with('.');
+                self.layout = if separator.starts_with('.') { Layout::Dotted } else { Layout::Open };
                 match self.order {
                     DateOrder::DayFirst => (self.year(year)?, second, first),
                     DateOrder::MonthFirst => (self.year(year)?, first, second),

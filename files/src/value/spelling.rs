@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use lough_common::{Error, Result};
 
-use super::moment::Moment;
+use super::moment::{Layout, Moment};
 use super::{Cell, Fault, Number};
 
 /// Which number comes first in a date such as `01/02/2024`.
@@ -78,9 +78,11 @@ impl Spelling {
     }
 
     pub fn moment(&mut self, text: &str) -> Result<Moment, Fault> {
-        let (moment, order_matters) = Moment::read(text, self.date_order.unwrap_or(DateOrder::DayFirst));
-        if !order_matters {
-            return moment.ok_or(Fault::Malformed);
+        let (moment, layout) = Moment::read(text, self.date_order.unwrap_or(DateOrder::DayFirst));
+        match layout {
+            Layout::Fixed => return moment.ok_or(Fault::Malformed),
+            Layout::Dotted if moment.is_some() => _ = self.date_order.get_or_insert(DateOrder::DayFirst),
+            _ => {}
         }
         settle(&mut self.date_order, |order| Moment::read(text, order).0)
     }
