@@ -1,6 +1,6 @@
 //! A node in this process, with its lake and SQL. Tiering runs only when a test calls it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +11,10 @@ use lough_files::{OutputFormat, RowWriter};
 use lough_log_server::disk::{Disk, LocalDisk};
 use lough_log_server::{Node, NodeConfig, Principal};
 use lough_sql::Engine;
-use lough_tiering::{Tiering, UnionSnapshots, Warehouse};
+use lough_tiering::{TableRead, Tiering, UnionSnapshots, Warehouse};
 use tempfile::TempDir;
+
+use crate::pairs::{self, Pair};
 
 /// What lasts from one start of a node to the next.
 #[derive(Clone)]
@@ -85,6 +87,21 @@ impl Fixture {
         lines(&self.client.sql(statements).await.unwrap_or_else(|error| panic!("{statements}: {error}")))
     }
 
+    /// Writes and flushes rows of [`pairs`].
+    pub async fn write(&self, table: &Arc<Table>, rows: &[Pair]) {
+        pairs::write(&self.client, table, pairs::batch(rows)).await.unwrap();
+    }
+
+    /// A table of [`pairs`], by union read.
+    pub async fn union(&self, table: &Arc<Table>) -> Vec<Pair> {
+        pairs::read(TableRead::union(&self.client, &self.site.warehouse, table).await).await.unwrap()
+    }
+
+    /// A table of [`pairs`], as a reader of the warehouse alone finds it.
+    pub async fn lake(&self, table: &Table) -> Vec<Pair> {
+        pairs::read(TableRead::offline(&self.site.warehouse, &table.name).await).await.unwrap()
+    }
+
     /// Creates `db.<name>` from the rest of its `CREATE TABLE` statement, and `db` if need be.
     pub async fn create(&self, name: &str, definition: &str) -> Arc<Table> {
         self.sql(&format!("CREATE DATABASE IF NOT EXISTS db; CREATE TABLE db.{name} {definition}")).await;
@@ -103,6 +120,17 @@ pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
         String::from_utf8(text).unwrap().lines().skip(1).map(String::from).collect::<Vec<_>>()
     };
     batches.iter().flat_map(lines_of).collect()
+}
+
+/// The files under a folder whose names end in `extension`, sorted.
+pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for path in std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()) {
+        found.extend(files(&path, extension));
+        found.extend((path.is_file() && path.to_str().unwrap().ends_with(extension)).then_some(path));
+    }
+    found.sort();
+    found
 }
 
 /// Waits until a condition holds, and fails the test if that takes absurdly long.

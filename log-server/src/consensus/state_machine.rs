@@ -49,6 +49,11 @@ impl Checkpoint {
         group.file(folder, "checkpoint")
     }
 
+    /// Whether it reflects no entry at all.
+    pub fn is_blank(&self) -> bool {
+        self.applied.id.is_none()
+    }
+
     /// The machine's state, which is the default until an entry has been applied.
     pub fn state<T: DeserializeOwned + Default>(&self) -> Result<T> {
         self.applied.id.map_or_else(

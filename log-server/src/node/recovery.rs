@@ -94,6 +94,8 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
         rebuild_keys(core).await.map_err(|error| error.context("cannot rebuild the key state"))?;
     }
     core.finish_transactions().await?;
+    // Also on a first start, after which a journal without frames can only be a lost one.
+    core.checkpoint().await?;
     core.spawn(core.clone().keep_up());
     Ok(())
 }
@@ -114,6 +116,9 @@ fn read(root: &Path, config: &NodeConfig, disk: Arc<dyn Disk>, health: Health) -
         Journal::open(disk.clone(), &folder.journal(), file_bytes, health, |record: Record, location| {
             groups.entry(record.group).and_modify(|(_, log)| log.replay(record, location));
         })?;
+    if journal.live_bytes() == 0 && groups.values().any(|(checkpoint, _)| !checkpoint.is_blank()) {
+        return Err(damaged(&folder.journal(), "its files are missing"));
+    }
     if let Some((&group, _)) = groups.iter().find(|(_, (_, log))| !log.is_whole()) {
         return Err(damaged(
             &Checkpoint::path(&folder.checkpoints(), group),
