@@ -33,13 +33,18 @@ impl Args {
             None if io::stdin().is_terminal() => return shell(&client, &mut output).await,
             None => io::read_to_string(io::stdin()).context("cannot read standard input")?,
         };
-        print(&client, &statements, &mut output).await
+        print(&client, None, &statements, &mut output).await
     }
 }
 
 /// Runs statements, with their rows going to `output` and their summaries to standard error.
-pub async fn print(client: &Client, statements: &str, output: &mut Output) -> Result<()> {
-    let mut results = client.sql_stream(statements);
+pub async fn print(
+    client: &Client,
+    database: Option<&str>,
+    statements: &str,
+    output: &mut Output,
+) -> Result<()> {
+    let mut results = client.sql_stream_in(database, statements);
     loop {
         match results.try_next().await {
             Ok(Some(SqlOutput::Rows(rows))) => output.write(&rows)?,
@@ -58,6 +63,7 @@ pub async fn print(client: &Client, statements: &str, output: &mut Output) -> Re
 async fn shell(client: &Client, output: &mut Output) -> Result<()> {
     eprintln!("End each statement with `;`. Ctrl-C cancels one, and Ctrl-D leaves.");
     let (mut editor, mut pending) = (rustyline::DefaultEditor::new()?, String::new());
+    let mut database = None;
     loop {
         match editor.readline(if pending.is_empty() { "lough> " } else { "    -> " }) {
             Ok(line)
@@ -77,8 +83,9 @@ async fn shell(client: &Client, output: &mut Output) -> Result<()> {
         let statements = std::mem::take(&mut pending);
         editor.add_history_entry(statements.trim_end())?;
         tokio::select! {
-            result = print(client, &statements, output) => if let Err(error) = result {
-                eprintln!("error: {error:#}");
+            result = print(client, database.as_deref(), &statements, output) => match result {
+                Ok(()) => database = lough_sql::last_use(&statements).or(database),
+                Err(error) => eprintln!("error: {error:#}"),
             },
             _ = tokio::signal::ctrl_c() => {
                 output.end_result()?;

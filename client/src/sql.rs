@@ -14,8 +14,18 @@ impl Client {
     /// Runs statements in order, until one fails, and streams what they give back. Each is all or
     /// nothing. Dropping the stream cancels the one that is running.
     pub fn sql_stream(&self, statements: &str) -> BoxStream<'static, Result<SqlOutput>> {
+        self.sql_stream_in(None, statements)
+    }
+
+    /// Like [`Client::sql_stream`], as if after a `USE` of `database`.
+    pub fn sql_stream_in(
+        &self,
+        database: Option<&str>,
+        statements: &str,
+    ) -> BoxStream<'static, Result<SqlOutput>> {
         let mut conversation = self.converse();
-        conversation.send(Request::Sql { statements: statements.into() });
+        conversation
+            .send(Request::Sql { database: database.map(String::from), statements: statements.into() });
         Box::pin(async_stream::try_stream! {
             while let Some(frame) = conversation.next().await? {
                 yield match frame.message {

@@ -38,7 +38,7 @@ impl Transaction {
     /// Stages rows. Columns are matched as in [`Producer::write`](crate::Producer::write).
     pub async fn write(&mut self, changes: impl Into<Changes>) -> Result<()> {
         for part in self.encoder.prepare(changes.into())? {
-            let batches = self.encoder.encode(&part, Default::default(), Default::default())?;
+            let batches = self.encoder.encode(vec![part], Default::default(), Default::default()).await?;
             self.conversation.ask(Frame { message: Request::Stage, batches }).await?;
         }
         Ok(())

@@ -24,4 +24,4 @@ pub const NAME_BYTES: usize = 250;
 pub const METADATA_BYTES: usize = 1 << 20;
 /// Writes that one producer may have sent and not yet seen acknowledged. A node remembers this many
 /// per producer and bucket, so that it can answer any of them again.
-pub const WRITES_IN_FLIGHT: usize = 8;
+pub const WRITES_IN_FLIGHT: usize = 16;

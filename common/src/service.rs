@@ -34,9 +34,14 @@ pub enum SqlOutput {
 
 /// Runs SQL for a node.
 pub trait SqlEngine: Send + Sync + 'static {
-    /// Runs statements in order, through the caller's own `session`, until one fails.
-    fn execute(&self, session: Arc<dyn Service>, statements: String)
-    -> BoxStream<'static, Result<SqlOutput>>;
+    /// Runs statements in order, through the caller's own `session`, until one fails. A table
+    /// that is named without a database is in `database`.
+    fn execute(
+        &self,
+        session: Arc<dyn Service>,
+        database: Option<String>,
+        statements: String,
+    ) -> BoxStream<'static, Result<SqlOutput>>;
 }
 
 /// A table's rows at one moment.

@@ -52,10 +52,11 @@ impl SqlEngine for Engine {
     fn execute(
         &self,
         session: Arc<dyn Service>,
+        database: Option<String>,
         statements: String,
     ) -> BoxStream<'static, Result<SqlOutput>> {
         let (output, mut pieces) = Output::channel();
-        let catalog = Catalog::new(Client::new(session), self.warehouse.clone());
+        let catalog = Catalog::new(Client::new(session), self.warehouse.clone(), database);
         let call = Call { catalog, tiering: self.tiering.clone(), state: self.state.clone(), output };
         let threads = self.threads.handle.clone();
         Box::pin(async_stream::try_stream! {

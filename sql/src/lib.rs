@@ -19,4 +19,4 @@ mod tables;
 
 pub use engine::Engine;
 pub use filter::RowFilter;
-pub use syntax::is_complete;
+pub use syntax::{is_complete, last_use};

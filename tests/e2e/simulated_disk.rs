@@ -226,6 +226,8 @@ impl File for SimulatedFile {
         })
     }
 
+    fn write_back(&self, _: Range<u64>) {}
+
     fn sync(&self) -> Result<()> {
         self.disk.change(|_| Ok(()))?;
         self.disk.look(|state| {

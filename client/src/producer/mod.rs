@@ -110,28 +110,15 @@ impl Client {
 impl Producer {
     /// Hands over one record, with a value for each column in order. On a table with a primary key
     /// it replaces that key's row. Waits only while the producer's buffer is full.
+    #[inline]
     pub async fn send(&mut self, values: &[Value<'_>]) -> Result<()> {
         self.send_change(RowKind::Insert, values).await
     }
 
     /// Hands over one record of any kind. A delete needs values only in its key's columns.
+    #[inline]
     pub async fn send_change(&mut self, kind: RowKind, values: &[Value<'_>]) -> Result<()> {
-        if kind != RowKind::Insert && !self.encoder.table.is_keyed() {
-            return Err(Error::invalid(format!(
-                "{} has no primary key, so it takes only inserts",
-                self.encoder.table.name
-            )));
-        }
-        let write_bytes = self.encoder.write_bytes;
-        let full = self.add(1, |buffer| {
-            buffer.records.push(kind, values)?;
-            let full = buffer.records.is_full(write_bytes);
-            if full {
-                buffer.seal_records()?;
-            }
-            Ok(full)
-        })?;
-        if full { self.wait_for_room().await } else { Ok(()) }
+        if self.add_record(kind, values)? { Box::pin(self.wait_for_room()).await } else { Ok(()) }
     }
 
     /// Hands over an Arrow batch, or [`Changes`] of mixed kinds.
@@ -171,7 +158,28 @@ impl Producer {
         self.receipts.clone()
     }
 
+    /// Returns whether the record has filled a write. This is the whole of the path that most take,
+    /// so it is kept out of the caller's future.
+    fn add_record(&mut self, kind: RowKind, values: &[Value<'_>]) -> Result<bool> {
+        if kind != RowKind::Insert && !self.encoder.table.is_keyed() {
+            return Err(Error::invalid(format!(
+                "{} has no primary key, so it takes only inserts",
+                self.encoder.table.name
+            )));
+        }
+        let write_bytes = self.encoder.write_bytes;
+        self.add(1, |buffer| {
+            buffer.records.push(kind, values)?;
+            let full = buffer.records.is_full(write_bytes);
+            if full {
+                buffer.seal_records()?;
+            }
+            Ok(full)
+        })
+    }
+
     /// Runs `fill` on the buffer, and wakes the sender if the buffer was empty or `fill` says to.
+    #[inline]
     fn add(&mut self, rows: usize, fill: impl FnOnce(&mut Buffer) -> Result<bool>) -> Result<bool> {
         let mut buffer = self.shared.buffer.lock();
         if buffer.closed {

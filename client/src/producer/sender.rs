@@ -3,6 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
 use lough_common::batch::Batch;
 use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{BucketId, Changes, Error, ProducerId, Result, Sequence, limits};
@@ -26,6 +29,9 @@ pub(super) struct Sender {
     retry: Retry,
     id: ProducerId,
     last_sequence: Sequence,
+    /// Writes that have left the buffer and are not ready to send, oldest first.
+    encoding: FuturesOrdered<BoxFuture<'static, Result<Vec<Batch>>>>,
+    most_encoding: usize,
     /// Each write's batches that have no acknowledgement yet, oldest write first.
     in_flight: VecDeque<Vec<Batch>>,
     /// Per bucket, the newest of those.
@@ -51,6 +57,8 @@ impl Sender {
             retry: Retry::new(options.patience),
             id: ProducerId(rand::random_range(1..=u64::MAX)),
             last_sequence: Sequence(0),
+            encoding: FuturesOrdered::new(),
+            most_encoding: std::thread::available_parallelism().map_or(1, usize::from).min(4),
             in_flight: VecDeque::new(),
             unacknowledged: HashMap::new(),
             partly_written: 0,
@@ -88,16 +96,20 @@ impl Sender {
             self.send(conversation, batches);
         }
         loop {
-            let in_flight = self.in_flight.len();
+            let (sent, encoding) = (self.in_flight.len(), self.encoding.len());
+            let has_room = sent + encoding < limits::WRITES_IN_FLIGHT && encoding < self.most_encoding;
             tokio::select! {
                 biased;
-                reply = conversation.reply(), if in_flight > 0 => self.receive(reply?, conversation).await?,
-                write = next_write(&self.shared, self.options, in_flight), if in_flight < limits::WRITES_IN_FLIGHT => {
-                    let Some(parts) = write? else { return Ok(()) };
-                    self.last_sequence.0 += 1;
-                    let batches = self.encoder.encode(&Changes::concat(&parts)?, self.id, self.last_sequence)?;
+                reply = conversation.reply(), if sent > 0 => self.receive(reply?, conversation).await?,
+                Some(batches) = self.encoding.next() => {
+                    let batches = batches?;
                     self.in_flight.push_back(batches.clone());
                     self.send(conversation, batches);
+                }
+                write = next_write(&self.shared, self.options, sent + encoding), if has_room => {
+                    let Some(parts) = write? else { return Ok(()) };
+                    self.last_sequence.0 += 1;
+                    self.encoding.push_back(self.encoder.encode(parts, self.id, self.last_sequence));
                 }
             }
         }

@@ -27,7 +27,7 @@ pub enum Compression {
 /// A buffer shorter than this is not worth a codec's start-up.
 const LEAST_COMPRESSED_BYTES: usize = 128;
 /// How much of a long buffer is tried first, to spare the rest if it is noise.
-const SAMPLE_BYTES: usize = 8 << 10;
+const SAMPLE_BYTES: usize = 4 << 10;
 
 /// An integer that can be stored as its distance from the least one in its buffer.
 pub(super) trait Integer: ArrowNativeType + Ord {
@@ -117,12 +117,13 @@ impl<'a> BufferWriter<'a> {
         }
     }
 
-    /// The compressed length in `scratch`, if compressing saves an eighth or more.
+    /// The compressed length in `scratch`, if compressing saves a quarter or more. Less does not repay
+    /// the time that it takes to compress the buffer once and decompress it for every reader.
     fn compress(&self, raw: &[u8], scratch: &mut Vec<u8>) -> Option<usize> {
         if self.compression == Compression::None || raw.len() < LEAST_COMPRESSED_BYTES {
             return None;
         }
-        if raw.len() >= 4 * SAMPLE_BYTES {
+        if raw.len() >= 3 * SAMPLE_BYTES {
             self.compress(&raw[raw.len() / 2..][..SAMPLE_BYTES], scratch)?;
         }
         let room = lz4_flex::block::get_maximum_output_size(raw.len());
@@ -133,7 +134,7 @@ impl<'a> BufferWriter<'a> {
             Compression::Zstd => zstd::bulk::compress_to_buffer(raw, scratch, 1).ok()?,
             _ => lz4_flex::block::compress_into(raw, scratch).ok()?,
         };
-        (len <= raw.len() - raw.len() / 8).then_some(len)
+        (len <= raw.len() - raw.len() / 4).then_some(len)
     }
 }
 

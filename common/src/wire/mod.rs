@@ -96,8 +96,9 @@ pub enum Request {
     Snapshot { table: TableId, columns: Option<Vec<FieldId>> },
     /// Looks up the keys in the frame's one batch. [`Reply::Found`].
     Lookup { table: TableId },
-    /// For each statement: [`Reply::Rows`] at least once if it is a query, then [`Reply::Statement`].
-    Sql { statements: String },
+    /// Runs statements, in which a table without a database is in `database`.
+    /// For each: [`Reply::Rows`] at least once if it is a query, then [`Reply::Statement`].
+    Sql { database: Option<String>, statements: String },
 
     /// [`Reply::LakeTasks`].
     LakeTasks,

@@ -109,6 +109,18 @@ impl File for LocalFile {
         self.file.set_len(size_bytes).map_err(failed("truncate", &self.path))
     }
 
+    #[cfg(target_os = "linux")]
+    fn write_back(&self, range: Range<u64>) {
+        use std::os::fd::AsRawFd;
+        let (start, len) = (range.start as i64, (range.end - range.start) as i64);
+        // SAFETY: the call takes no pointer, and `self` keeps the descriptor open. A write that
+        // fails is reported by the next sync.
+        unsafe { libc::sync_file_range(self.file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn write_back(&self, _: Range<u64>) {}
+
     fn sync(&self) -> Result<()> {
         self.file.sync_data().map_err(failed("sync", &self.path))
     }

@@ -53,6 +53,8 @@ pub trait File: Send + Sync {
     fn size_bytes(&self) -> Result<u64>;
     /// Shortens it. It must not be mapped.
     fn truncate(&self, size_bytes: u64) -> Result<()>;
+    /// Starts writing a range to the device, and promises nothing.
+    fn write_back(&self, range: Range<u64>);
     /// Makes its content durable.
     fn sync(&self) -> Result<()>;
     /// Maps it for reading, with room to grow to `capacity_bytes`.

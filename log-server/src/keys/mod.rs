@@ -16,7 +16,7 @@ use lough_common::{BucketId, Error, Result, TableId};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 
 use self::cache::Cache;
-use self::store::{Prefix, Store};
+use self::store::{Prefix, Store, WriteEntry};
 use crate::disk::{Disk, record};
 
 /// Keys removed in one step of a sweep.
@@ -166,11 +166,7 @@ impl KeyState {
     }
 }
 
-fn write_dirty(
-    prefix: &Prefix,
-    cache: &RwLock<Cache>,
-    write: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>,
-) -> Result<()> {
+fn write_dirty(prefix: &Prefix, cache: &RwLock<Cache>, write: &mut WriteEntry) -> Result<()> {
     let (keys, rows) = match cache.write() {
         mut cache if cache.has_dirty => cache.take_dirty(),
         _ => return Ok(()),

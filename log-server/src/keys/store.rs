@@ -11,6 +11,9 @@ const GENERATION_KEY: [u8; 12] = [0xff; 12];
 /// What comes before each of a bucket's keys.
 pub(super) type Prefix = [u8; 12];
 
+/// Takes a whole key and its row.
+pub(super) type WriteEntry<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
+
 pub(super) fn prefix(table: TableId, bucket: BucketId) -> Prefix {
     let mut prefix = [0; 12];
     prefix[..8].copy_from_slice(&table.0.to_be_bytes());
@@ -55,7 +58,7 @@ impl Store {
     /// Writes all the entries or none, durably. They come in key order; an empty row removes its key.
     pub fn ingest(
         &self,
-        fill: impl FnOnce(&mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()>,
+        fill: impl FnOnce(&mut WriteEntry) -> Result<()>,
         generation: Option<u64>,
     ) -> Result<()> {
         let mut ingestion = self.keyspace.start_ingestion().map_err(|error| self.failed(error))?;

@@ -83,7 +83,8 @@ pub(super) async fn restore(
 /// Replays the journal, finishes what was under way, and starts the background work.
 pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
     try_join_all(core.replicas().map(Replica::elect)).await?;
-    for replica in core.replicas().cloned() {
+    for replica in core.replicas() {
+        let replica = replica.clone();
         core.spawn(async move { Err(replica.stopped().await) });
     }
     for shard in &core.shards {

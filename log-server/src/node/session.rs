@@ -97,7 +97,7 @@ impl Session {
             Request::Lookup { table } => {
                 return Ok(stream::iter([core.lookup(table, first.batches).await]).boxed());
             }
-            Request::Sql { statements } => return self.run_sql(statements),
+            Request::Sql { database, statements } => return self.run_sql(database, statements),
 
             Request::LakeTasks => core.lake_tasks(),
             Request::LakeState { table } => Reply::Lake(core.catalog.read().get(table)?.lake.clone()),
@@ -118,13 +118,13 @@ impl Session {
         Ok(stream::iter([Ok(reply.into())]).boxed())
     }
 
-    fn run_sql(self, statements: String) -> Result<Replies> {
+    fn run_sql(self, database: Option<String>, statements: String) -> Result<Replies> {
         let engine = self.sql.clone().ok_or_else(|| Error::invalid("this session does not run SQL"))?;
         let reply = async |output| match output {
             SqlOutput::Rows(rows) => Ok(Reply::Rows(encode_ipc(&rows)?).into()),
             SqlOutput::End(summary) => Ok(Reply::Statement(summary).into()),
         };
-        Ok(engine.execute(Arc::new(self), statements).and_then(reply).boxed())
+        Ok(engine.execute(Arc::new(self), database, statements).and_then(reply).boxed())
     }
 
     fn logged<T>(&self, action: &str, name: impl std::fmt::Display, result: Result<T>) -> Result<T> {

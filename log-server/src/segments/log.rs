@@ -17,6 +17,10 @@ use crate::consensus::Capture;
 use crate::disk::Mode;
 use crate::disk::record::damaged;
 
+/// Each stretch of this size starts for the device once it is full. Left to the checkpoint, all of
+/// them would go at once, and the journal's next write would queue behind them.
+const WRITE_BACK_BYTES: u64 = 1 << 20;
+
 /// A log as a checkpoint has it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct LogImage {
@@ -145,7 +149,12 @@ impl Log {
         let headers: Vec<_> = batches.iter().map(Batch::header_bytes).collect();
         let parts: Vec<&[u8]> =
             headers.iter().zip(batches).flat_map(|(header, batch)| [&header[..], batch.body()]).collect();
-        self.files.file(&segment.path)?.write_at(extent.size_bytes as u64, &parts)?;
+        let (file, position) = (self.files.file(&segment.path)?, extent.size_bytes as u64);
+        file.write_at(position, &parts)?;
+        let filled = [position, position + size_bytes as u64].map(|at| at - at % WRITE_BACK_BYTES);
+        if filled[0] < filled[1] {
+            file.write_back(filled[0]..filled[1]);
+        }
         segment.mark(extent.size_bytes, first.header);
 
         let (end, last_ms) = (last.header.end_offset(), last.header.timestamp_ms);

@@ -96,7 +96,7 @@ mod tests {
         assert_eq!(check(&producers, &[receipt(21)], 14, None), Ok(Some(receipt(14).offsets)));
         assert_eq!(check(&producers, &[receipt(21)], 21, Some(20)), Ok(Some(receipt(21).offsets)));
         assert_eq!(check(&producers, &[receipt(21)], 25, Some(21)), Ok(None));
-        assert!(check(&producers, &[], 3, None).is_err());
+        assert!(check(&producers, &[], 4, None).is_err());
     }
 
     #[test]

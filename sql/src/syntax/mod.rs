@@ -92,6 +92,14 @@ pub fn parse_statements(text: &str) -> Result<Vec<Parsed>> {
     }
 }
 
+/// The database that the last `USE` in the text names, for a shell to carry to its next call.
+pub fn last_use(text: &str) -> Option<String> {
+    parse_statements(text).ok()?.into_iter().rev().find_map(|parsed| match parsed.statement {
+        Statement::Use { database } => Some(database),
+        _ => None,
+    })
+}
+
 /// Text that is one expression and nothing else.
 pub fn parse_condition(text: &str) -> Result<Expr> {
     let mut parser = tokens::parser(text, Depth::FILTER)?;

@@ -50,8 +50,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(client: Client, warehouse: Warehouse) -> Self {
-        Self { client, warehouse, current_database: None }
+    pub fn new(client: Client, warehouse: Warehouse, current_database: Option<String>) -> Self {
+        Self { client, warehouse, current_database }
     }
 
     pub async fn use_database(&mut self, database: &str) -> Result<()> {

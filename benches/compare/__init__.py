@@ -1,0 +1,1 @@
+"""Measures Lough beside Apache Kafka, on one machine and in one run."""

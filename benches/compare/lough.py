@@ -1,0 +1,80 @@
+"""A Lough node with its default settings, driven by `lough bench`."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from .process import evict, metered, wait_until
+from .workload import Figures, Workload
+
+TABLE = "bench.load"
+
+
+class Lough:
+    def __init__(self, binary: Path, folder: Path) -> None:
+        self.binary = binary
+        self.folder = folder
+        self.server = self._start()
+
+    def close(self) -> None:
+        self.server.terminate()
+        self.server.wait()
+
+    def produce(self, workload: Workload, *, tail: bool = False) -> Figures:
+        flags = [flag for flag, wanted in (("--tail", tail), ("--arrow", workload.arrow)) if wanted]
+        return self._bench(workload, "produce", *self._load(workload), f"--records={workload.records}", *flags)
+
+    def consume(self, workload: Workload, columns: list[str]) -> Figures:
+        figures = self._bench(workload, "consume", TABLE, *(f"--columns={column}" for column in columns))
+        if figures["records"] != workload.records:
+            raise AssertionError(f"{workload.records} records were written and {figures['records']} read")
+        return figures
+
+    def latency(self, workload: Workload, rate: int, seconds: int) -> Figures:
+        return self._bench(workload, "latency", *self._load(workload), f"--rate={rate}", f"--seconds={seconds}")
+
+    def make_cold(self) -> None:
+        # A restart, since the node's maps keep their pages in memory.
+        self.close()
+        evict(self.folder)
+        self.server = self._start()
+
+    def clear(self) -> None:
+        self._run("sql", f"DROP TABLE {TABLE}")
+        wait_until("Lough has removed its table", lambda: not any((self.folder / "log").iterdir()))
+
+    def _start(self) -> subprocess.Popen[str]:
+        with self.folder.with_suffix(".log").open("a") as log:
+            command = [str(self.binary), "serve", f"--data-dir={self.folder}", "--any-port"]
+            server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        if not (server.stdout and server.stdout.readline().startswith("ready")):
+            raise RuntimeError(f"Lough did not start: {self.folder.with_suffix('.log').read_text()}")
+        return server
+
+    def _load(self, workload: Workload) -> list[str]:
+        return [
+            f"--keep={TABLE}",
+            f"--payload={workload.payload}",
+            f"--record-size={workload.record_bytes}",
+            f"--buckets={workload.buckets}",
+            f"--compression={workload.compression}",
+            *["--option=bucket-key=id"] * workload.by_key,
+            # At the default of 30 s, a short run would be over before tiering began.
+            "--option=table.datalake.freshness=1s" if workload.tiering else "--no-tiering",
+        ]
+
+    def _bench(self, workload: Workload, *arguments: str) -> Figures:
+        return metered(
+            self.server, lambda: json.loads(self._run("bench", *arguments, f"--mtu={workload.mtu}", "--format=jsonl"))
+        )
+
+    def _run(self, *arguments: str) -> str:
+        done = subprocess.run(
+            [self.binary, *arguments, f"--profile={self.folder}/client.toml"],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode != 0:
+            raise RuntimeError(f"lough {' '.join(arguments)}: {done.stderr}")
+        return done.stdout
