@@ -10,6 +10,7 @@ mod produce;
 mod serve;
 mod server;
 mod sql;
+mod table_options;
 
 use std::io;
 use std::process::ExitCode;

@@ -10,6 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use lough_client::{Client, Producer};
+use lough_common::options::TableOptions;
 use lough_common::{Error, ErrorKind, Table, TableId, TableName};
 use lough_files::{
     DateOrder, DecimalMark, Delimiter, Inferred, Input, InputFormat, InputOptions, Load, resolve_columns,
@@ -19,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::block_in_place;
 
 use crate::connect::ProfileArgs;
+use crate::table_options::OptionArgs;
 
 /// Write a CSV, JSON or Parquet file, or standard input, to a table
 ///
@@ -40,6 +42,8 @@ pub struct Args {
     /// The table's primary key [default for a new table: none]
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     primary_key: Vec<String>,
+    #[command(flatten)]
+    options: OptionArgs,
     /// What separates CSV cells: one character, or `tab` [default: found from the first rows]
     #[arg(long, value_name = "CHARACTER")]
     delimiter: Option<Delimiter>,
@@ -62,7 +66,7 @@ impl Args {
         let started = Instant::now();
         let client = self.profile.connect().await?;
         let existing = match client.table(&self.table).await {
-            Ok(table) => Some(self.check_key(table)?),
+            Ok(table) => Some(self.check_as_asked(table)?),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
             Err(_) if !self.create => {
                 bail!("there is no table {}; add --create to infer it from the input", self.table)
@@ -99,8 +103,8 @@ impl Args {
         Ok(())
     }
 
-    /// Refuses a table whose key is not the one that was asked for.
-    fn check_key(&self, table: Arc<Table>) -> Result<Arc<Table>> {
+    /// Refuses a table whose key or options are not those that were asked for.
+    fn check_as_asked(&self, table: Arc<Table>) -> Result<Arc<Table>> {
         let fields = table.schema.fields();
         let key: Vec<&str> = table.schema.primary_key().iter().map(|&column| &*fields[column].name).collect();
         let asked = resolve_columns(fields, &self.primary_key).context("--primary-key")?;
@@ -114,6 +118,14 @@ impl Args {
             "{} exists with {has}; leave out --primary-key, or name another table",
             table.name
         );
+        for (key, value) in TableOptions::try_from(self.options.to_map())?.given() {
+            let has_it = table.options.given().get(key) == Some(value);
+            ensure!(
+                has_it,
+                "{} exists without {key}={value}; leave out --option, or name another table",
+                table.name
+            );
+        }
         Ok(table)
     }
 
@@ -158,8 +170,9 @@ impl Args {
     /// Makes the table, once every row is known to fit it.
     async fn create_table(&self, client: &Client, bar: &ProgressBar) -> Result<(Load, Arc<Table>)> {
         let mut input = self.step(bar, "reading", || self.open(bar))?;
-        let Inferred { definition, notes } =
+        let Inferred { mut definition, notes } =
             self.step(bar, "inferring", || input.infer(&self.primary_key))?;
+        definition.options = self.options.to_map();
         let load = self.step(bar, "checking", || {
             input.check(Arc::new(Table::new(TableId::default(), self.table.clone(), definition.clone(), 0)?))
         })?;

@@ -16,6 +16,10 @@ MIB = 1 << 20
 
 Settings = dict[str, str | int]
 
+# The best of the sizes tried, from 16 KiB up. A long linger lets batches fill even when records go by key.
+THROUGHPUT_BATCHING: Settings = {"batch.size": MIB, "linger.ms": 1000}
+LATENCY_BATCHING: Settings = {"batch.size": MIB // 4, "linger.ms": 0}
+
 
 def fetch_jars(folder: Path) -> str:
     """Gets Kafka from Maven, compiles the load tests, and returns the class path."""
@@ -68,7 +72,7 @@ class Kafka:
     def produce(self, workload: Workload, *, tail: bool = False) -> Figures:
         return self._write(
             workload,
-            self._batching(workload),
+            THROUGHPUT_BATCHING,
             test="produce",
             records=workload.records,
             tail=tail,
@@ -85,8 +89,9 @@ class Kafka:
         return metered(self.server, lambda: self._ask(**request))
 
     def latency(self, workload: Workload, rate: int, seconds: int) -> Figures:
-        batching = self._batching(workload) | {"linger.ms": 0}
-        return self._write(workload, batching, test="latency", rate=rate, unmeasured=rate, records=rate * (seconds + 1))
+        return self._write(
+            workload, LATENCY_BATCHING, test="latency", rate=rate, unmeasured=rate, records=rate * (seconds + 1)
+        )
 
     def make_cold(self) -> None:
         evict(self.folder / "data")
@@ -95,15 +100,12 @@ class Kafka:
         self._ask(test="delete", admin=self._connection(tls=False))
         wait_until("Kafka has removed its topic", lambda: not any((self.folder / "data").glob("load-*")))
 
-    def _batching(self, workload: Workload) -> Settings:
-        return {"batch.size": MIB, "linger.ms": 10, "compression.type": workload.compression}
-
     def _write(self, workload: Workload, batching: Settings, **request: object) -> Figures:
         self.topics += 1
         config = {"flush.messages": 1} if workload.kafka_syncs else {}
         self._ask(test="create", partitions=workload.buckets, config=config, admin=self._connection(tls=False))
         limits: Settings = {"buffer.memory": 256 * MIB, "max.request.size": 8 * MIB, "send.buffer.bytes": -1}
-        producer = self._connection(tls=False) | limits | batching
+        producer = self._connection(tls=False) | limits | batching | {"compression.type": workload.compression}
         request |= {"pool": str(self._pool(workload)), "producer": producer, "consumer": self._consumer(workload)}
         return metered(self.server, lambda: self._ask(**request))
 

@@ -29,7 +29,7 @@ class Rows:
 
     def warm_up(self) -> None:
         """Runs each path through both JVMs until it is compiled."""
-        for workload in (SMALL, LARGE, LARGE_RANDOM, replace(LARGE, kafka_tls=True)):
+        for workload in (SMALL, SMALL_RANDOM, LARGE_RANDOM, replace(DURABLE, by_key=True, kafka_tls=True), LARGE):
             half = self._scaled(replace(workload, records=workload.records // 2))
             self.kafka.produce(half)
             self.kafka.consume(half, [] if workload.payload == "random" else ["user"])

@@ -12,7 +12,8 @@ async fn main() -> Result<()> {
     let orders = client.table(&"example.orders".parse()?).await?;
 
     // Without `until_end`, `next` waits for the next change.
-    let mut consumer = client.consumer(&orders).start(Start::Earliest).columns(["city"]).until_end(true).open().await?;
+    let mut consumer =
+        client.consumer(&orders).start(Start::Earliest).columns(["city"]).until_end(true).open().await?;
     while let Some(records) = consumer.next().await? {
         for (row, city) in records.changes.rows().column(0).as_string::<i32>().iter().enumerate() {
             println!("{} {}", records.changes.kind(row), city.unwrap_or("null"));

@@ -10,6 +10,7 @@ use lough_client::{
 };
 
 use super::events::{self, Payload};
+use crate::table_options::OptionArgs;
 
 #[derive(clap::Args)]
 pub struct RecordArgs {
@@ -40,9 +41,8 @@ pub struct LoadArgs {
     /// Do not tier the table
     #[arg(long)]
     no_tiering: bool,
-    /// Another option of the table
-    #[arg(long = "option", value_name = "KEY=VALUE")]
-    options: Vec<String>,
+    #[command(flatten)]
+    options: OptionArgs,
     /// Create the table under this name, and keep it [default: a new table in `bench`, dropped afterwards]
     #[arg(long, value_name = "DB.TABLE")]
     keep: Option<TableName>,
@@ -67,12 +67,7 @@ impl LoadArgs {
             .option("bucket", self.buckets)
             .option("table.log.arrow.compression.type", &self.compression)
             .option("table.datalake.enabled", !self.no_tiering);
-        for option in &self.options {
-            let (key, value) = option
-                .split_once('=')
-                .ok_or_else(|| anyhow::anyhow!("{option:?} has no value; write KEY=VALUE"))?;
-            definition = definition.option(key, value);
-        }
+        definition.options.extend(self.options.to_map());
         match client.create_database(&name.database).await {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
             _ => {}

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its fixtures too")]
 
 mod client;
+mod docs;
 mod faulty_store;
 mod fixture;
 mod model;

@@ -7,6 +7,8 @@
 mod buffer;
 mod column;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

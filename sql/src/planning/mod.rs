@@ -5,6 +5,7 @@ mod context;
 mod numbers;
 mod rewrite;
 mod row_fields;
+mod sums;
 
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub fn state(resources: Arc<RuntimeEnv>) -> SessionState {
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(COMMON_TYPES));
     rules.push(Arc::new(EXACT_NUMBERS));
+    rules.push(Arc::new(sums::ExactSums));
     let mut state = SessionStateBuilder::new_with_default_features();
     let planners = state.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(ResultTypes));

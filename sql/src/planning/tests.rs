@@ -64,6 +64,23 @@ fn integer_arithmetic_fails_where_it_would_wrap() {
 }
 
 #[test]
+fn a_sum_of_integers_is_exact_or_fails() {
+    let large = "(VALUES (9223372036854775807), (1), (-5)) AS t (n)";
+    assert_eq!(
+        answer(&format!("SELECT sum(n), sum(DISTINCT n) / 2 FROM {large}")).unwrap(),
+        "9223372036854775803,4611686018427387901"
+    );
+    for sum in ["sum(n)", "sum(n) OVER ()", "(SELECT sum(abs(n) - 1) + 1 FROM range(3) CROSS JOIN t)"] {
+        let error = answer(&format!("WITH t AS (SELECT * FROM {large} WHERE n > 0) SELECT {sum} FROM t"))
+            .unwrap_err();
+        assert!(error.contains("out of range"), "{sum}: {error}");
+    }
+    let running = "SELECT sum(value) OVER (ORDER BY value ROWS 1 PRECEDING), (SELECT sum(b.value) FROM range(9) b WHERE b.value % 3 = a.value)
+                   FROM range(4) a ORDER BY value";
+    assert_eq!(answer(running).unwrap(), "0,9;1,12;3,15;5,");
+}
+
+#[test]
 fn rewritten_expressions_still_group_join_and_sort() {
     let rolled_up =
         "SELECT value % 2 + 1, sum(value * 2) FROM RANGE(5) GROUP BY ROLLUP (value % 2 + 1) ORDER BY 1";
