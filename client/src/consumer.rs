@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use lough_common::batch::Batch;
@@ -13,6 +13,9 @@ use crate::conversation::{Conversation, expect_reply};
 use crate::log::pruned_to;
 use crate::retry::{DEFAULT_PATIENCE, Retry};
 use crate::{Client, LogBatch, LogStream};
+
+/// A read that has lasted this long has worked, whatever ends it.
+const STEADY_AFTER: Duration = Duration::from_secs(2);
 
 /// Where a consumer starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,6 +118,7 @@ impl ConsumerBuilder {
             ends: None,
             snapshot: None,
             log: None,
+            opened: Instant::now(),
         };
         consumer.seek(self.start).await?;
         Ok(consumer)
@@ -136,6 +140,8 @@ pub struct Consumer {
     ends: Option<Vec<Offset>>,
     snapshot: Option<(Conversation, VecDeque<Batch>)>,
     log: Option<LogStream>,
+    /// When `log` was last opened after a failure.
+    opened: Instant,
 }
 
 impl Consumer {
@@ -150,7 +156,10 @@ impl Consumer {
             match self.next_of_log().await {
                 Ok(batch) => return Ok(batch.map(|batch| self.deliver(batch))),
                 Err(error) => {
-                    self.log = None;
+                    // A quiet table gives no other sign that the last attempt worked.
+                    if self.log.take().is_some() && self.opened.elapsed() > STEADY_AFTER {
+                        self.retry.succeeded();
+                    }
                     self.retry.after(error).await?;
                 }
             }
@@ -220,7 +229,7 @@ impl Consumer {
                     .client
                     .read_log(&self.table, ranges(&self.offsets, &self.ends), &self.columns)
                     .await?;
-                self.retry.succeeded();
+                self.opened = Instant::now();
                 self.log.insert(log)
             }
         };
@@ -228,6 +237,7 @@ impl Consumer {
     }
 
     fn deliver(&mut self, LogBatch { bucket, offset, timestamp_ms, changes }: LogBatch) -> Records {
+        self.retry.succeeded();
         self.offsets[bucket.index()] = offset.plus(changes.len());
         Records { changes, position: Some(Position { bucket, offset, timestamp_ms }) }
     }

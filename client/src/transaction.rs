@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lough_common::wire::{Frame, Reply, Request};
-use lough_common::{Changes, Result, Table};
+use lough_common::{Changes, Error, Result, Table};
 
 use crate::Client;
 use crate::conversation::{Conversation, expect_reply};
@@ -14,6 +14,8 @@ use crate::producer::Encoder;
 pub struct Transaction {
     conversation: Conversation,
     encoder: Encoder,
+    /// A write failed or was cancelled, so only some of its rows may be staged.
+    broken: bool,
 }
 
 impl Client {
@@ -30,16 +32,27 @@ impl Client {
 
     async fn begin_with(&self, table: &Arc<Table>, exclusive: bool) -> Result<Transaction> {
         let (_, conversation) = self.query(Request::Begin { table: table.id, exclusive }).await?;
-        Ok(Transaction { conversation, encoder: Encoder::new(table.clone()) })
+        Ok(Transaction { conversation, encoder: Encoder::new(table.clone()), broken: false })
     }
 }
 
 impl Transaction {
     /// Stages rows. Columns are matched as in [`Producer::write`](crate::Producer::write).
     pub async fn write(&mut self, changes: impl Into<Changes>) -> Result<()> {
-        for part in self.encoder.prepare(changes.into())? {
+        self.check_whole()?;
+        let parts = self.encoder.prepare(changes.into())?;
+        self.broken = true;
+        for part in parts {
             let batches = self.encoder.encode(vec![part], Default::default(), Default::default()).await?;
             self.conversation.ask(Frame { message: Request::Stage, batches }).await?;
+        }
+        self.broken = false;
+        Ok(())
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        if self.broken {
+            return Err(Error::invalid("a write of this transaction failed or was cancelled; begin another"));
         }
         Ok(())
     }
@@ -47,6 +60,7 @@ impl Transaction {
     /// Makes every staged row visible at once. If this fails with `Unavailable`, the write may
     /// still have happened, whole.
     pub async fn commit(mut self) -> Result<()> {
+        self.check_whole()?;
         expect_reply!(self.conversation.ask(Request::Commit).await?.message, Reply::Done => ())
     }
 }

@@ -72,8 +72,11 @@ impl Changes {
         if kinds.len() != rows.num_rows() {
             return Err(Error::invalid(format!("{} rows came with {} kinds", rows.num_rows(), kinds.len())));
         }
-        let mixed = kinds.iter().any(|&kind| kind != RowKind::Insert);
-        Ok(Self { rows, kinds: mixed.then_some(kinds) })
+        Ok(Self::normalized(rows, Some(kinds)))
+    }
+
+    fn normalized(rows: RecordBatch, kinds: Option<Vec<RowKind>>) -> Self {
+        Self { rows, kinds: kinds.filter(|kinds| kinds.iter().any(|&kind| kind != RowKind::Insert)) }
     }
 
     /// The rows.
@@ -120,13 +123,13 @@ impl Changes {
     /// `len` rows from `start` on, without copying them.
     pub fn slice(&self, start: usize, len: usize) -> Self {
         let kinds = self.kinds.as_ref().map(|kinds| kinds[start..start + len].to_vec());
-        Self { rows: self.rows.slice(start, len), kinds }
+        Self::normalized(self.rows.slice(start, len), kinds)
     }
 
     /// The rows at these positions.
     pub fn take(&self, positions: &UInt32Array) -> Result<Self> {
         let pick = |kinds: &Vec<RowKind>| positions.values().iter().map(|&row| kinds[row as usize]).collect();
-        Ok(Self { rows: take_record_batch(&self.rows, positions)?, kinds: self.kinds.as_ref().map(pick) })
+        Ok(Self::normalized(take_record_batch(&self.rows, positions)?, self.kinds.as_ref().map(pick)))
     }
 
     /// All the parts, in order. There must be at least one, and they must have one schema.

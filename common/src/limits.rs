@@ -10,6 +10,8 @@ pub const DECODED_BATCH_BYTES: usize = 128 << 20;
 pub const BATCH_ROWS: usize = 1 << 20;
 /// Bytes in one row.
 pub const ROW_BYTES: usize = 16 << 20;
+/// Bytes of changelog that one of a producer's writes may cause in one shard, by replacing large rows.
+pub const REPLACED_BYTES: usize = 512 << 20;
 /// Bytes in one primary key.
 pub const KEY_BYTES: usize = 32 << 10;
 /// Fields in a table, nested ones included.
@@ -22,6 +24,8 @@ pub const BUCKETS: u32 = 16_384;
 pub const NAME_BYTES: usize = 250;
 /// Bytes in all the options and comments of a table.
 pub const METADATA_BYTES: usize = 1 << 20;
+/// Conversations that one connection may have open. Each producer, consumer and running call has one.
+pub const CONVERSATIONS: u32 = 1024;
 /// Writes that one producer may have sent and not yet seen acknowledged. A node remembers this many
 /// per producer and bucket, so that it can answer any of them again.
 pub const WRITES_IN_FLIGHT: usize = 16;

@@ -13,3 +13,4 @@ mod simulated_disk;
 mod sql;
 mod switchboard;
 mod tiering;
+mod transactions;

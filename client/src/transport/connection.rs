@@ -10,7 +10,7 @@ use lough_common::service::{Replies, Requests, Service};
 use lough_common::wire::{ALPN, Frame, Reply, Request};
 use lough_common::{Error, Result, limits};
 use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{Connection, ConnectionError, Endpoint};
+use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::Mutex;
@@ -140,9 +140,22 @@ fn client_config(profile: &Profile) -> Result<quinn::ClientConfig, Box<dyn std::
     Ok(config)
 }
 
+async fn open_stream(connection: &Connection) -> Result<(SendStream, RecvStream)> {
+    let full = |_| {
+        let most = limits::CONVERSATIONS;
+        Error::busy(format!(
+            "one client may have {most} producers, consumers and calls open; close some, or connect another"
+        ))
+    };
+    tokio::time::timeout(CONNECT_TIMEOUT, connection.open_bi())
+        .await
+        .map_err(full)?
+        .map_err(Error::unavailable)
+}
+
 fn converse(connection: Connection, mut requests: Requests) -> Replies {
     Box::pin(async_stream::try_stream! {
-        let (mut send, receive) = connection.open_bi().await.map_err(Error::unavailable)?;
+        let (mut send, receive) = open_stream(&connection).await?;
         let mut sending = pin!(futures::FutureExt::fuse(async move {
             while let Some(request) = requests.try_next().await? {
                 write_frame(&mut send, request).await?;

@@ -8,7 +8,7 @@ mod updates;
 pub use updates::{KeyHash, KeyUpdates};
 
 use crate::row::{self, Rows};
-use crate::{Changes, Result, RowKind, Schema};
+use crate::{Changes, DataType, Field, Result, RowKind, Schema, limits};
 
 /// Where a merge finds the rows that were there before it.
 pub trait PriorRows {
@@ -32,11 +32,15 @@ impl Changelog {
     /// The changes as columns, in runs of about `max_bytes`. A `-U` stays with its `+U`.
     pub fn into_changes(self, schema: &Schema, max_bytes: usize) -> Result<Vec<Changes>> {
         let columns = schema.all();
+        // A null is one byte here and its type's whole width in Arrow, and each run has to fit a batch.
+        let growth =
+            schema.fields().iter().map(|field| widest_null_bytes(&field.data_type)).max().unwrap_or(1);
+        let max_bytes = max_bytes.min(limits::DECODED_BATCH_BYTES / 2 / growth);
         let (mut runs, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (index, &kind) in self.kinds.iter().enumerate() {
             bytes += self.rows.get(index).len();
             let end = index + 1;
-            let full = bytes >= max_bytes || end - start >= crate::limits::BATCH_ROWS - 1;
+            let full = bytes >= max_bytes || end - start >= limits::BATCH_ROWS - 1;
             if end == self.kinds.len() || (full && kind != RowKind::UpdateBefore) {
                 let rows =
                     row::decode((start..end).map(|row| self.rows.get(row)).collect(), columns.arrow())?;
@@ -53,7 +57,30 @@ impl Changelog {
     }
 }
 
-/// Merges `writes` over `prior`, and returns the changelog and the state that it leads to.
+/// No less than what a null of this type, or of any type inside it, takes in Arrow.
+fn widest_null_bytes(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Array(element) => widest_null_bytes(element),
+        DataType::Map(key, value) => widest_null_bytes(key) + widest_null_bytes(value),
+        DataType::Row(fields) => {
+            fields.iter().map(|Field { data_type, .. }| widest_null_bytes(data_type)).sum()
+        }
+        _ => size_of::<i128>(),
+    }
+}
+
+/// What came of a merge.
+pub struct Merged {
+    /// How many of the writes, from the first on, the rest is the outcome of.
+    pub writes: usize,
+    /// The changes that they made.
+    pub changelog: Changelog,
+    /// The state that they lead to.
+    pub updates: KeyUpdates,
+}
+
+/// Merges `writes` over `prior`. It stops early once the changelog has `max_bytes`, since a small
+/// write can replace a large row.
 ///
 /// `+I` and `+U` both set a key's row. `-D` removes it, and so does a `-U` that the key's `+U` does
 /// not directly follow. Removing a key that has no row changes nothing.
@@ -61,10 +88,14 @@ pub fn merge(
     schema: &Schema,
     writes: &Changes,
     prior: &mut impl PriorRows,
-) -> Result<(Changelog, KeyUpdates)> {
+    max_bytes: usize,
+) -> Result<Merged> {
     let mut changelog = Changelog::default();
     let mut updates = KeyUpdates::unapplied(schema, writes)?;
     for index in 0..writes.len() {
+        if changelog.size_bytes() >= max_bytes {
+            return Ok(Merged { writes: index, changelog, updates });
+        }
         let kind = writes.kind(index);
         let replaced_next = |next: usize| {
             next < writes.len()
@@ -86,5 +117,5 @@ pub fn merge(
             changelog.push(if existed { RowKind::UpdateAfter } else { RowKind::Insert }, row);
         }
     }
-    Ok((changelog, updates))
+    Ok(Merged { writes: writes.len(), changelog, updates })
 }

@@ -113,6 +113,11 @@ impl LogStore {
         }
     }
 
+    /// The last entry that has been forgotten.
+    pub fn purged(&self) -> Option<LogId> {
+        self.log.lock().purged
+    }
+
     /// The oldest frame of the journal that this group needs.
     pub fn oldest_frame(&self) -> Option<u64> {
         Some(self.log.lock().slots.front()?.location.as_ref()?.frame)

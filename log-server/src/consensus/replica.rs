@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lough_common::{Error, Result};
 use openraft::impls::ProgressResponder;
@@ -128,11 +129,12 @@ impl Replica {
     /// journal that the group still needs.
     pub async fn purge(&self) -> Result<Option<u64>> {
         let durable = self.machine.durable_id();
-        self.raft.trigger().snapshot().await.map_err(|error| self.lost(error))?;
-        let wait = self.raft.wait(None);
-        wait.metrics(|metrics| metrics.purged >= durable, "purged")
-            .await
-            .map_err(|error| self.lost(error))?;
+        while self.log.purged() < durable {
+            // openraft drops a trigger that comes while it is finishing the last one, so it is repeated.
+            self.raft.trigger().snapshot().await.map_err(|error| self.lost(error))?;
+            let wait = self.raft.wait(Some(Duration::from_millis(100)));
+            _ = wait.metrics(|metrics| metrics.purged >= durable, "purged").await;
+        }
         Ok(self.log.oldest_frame())
     }
 

@@ -1,5 +1,6 @@
 //! Producers' writes: atomic per bucket, and pipelined.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -52,8 +53,11 @@ impl Core {
         batches: Vec<Batch>,
         follows: Vec<Option<Sequence>>,
     ) -> Result<BoxFuture<'static, Outcomes>> {
-        if follows.len() != batches.len() {
-            return Err(Error::invalid("an append must say what each of its batches follows"));
+        let buckets: HashSet<_> = batches.iter().map(|batch| batch.header.bucket).collect();
+        if follows.len() != batches.len() || buckets.len() != batches.len() {
+            return Err(Error::invalid(
+                "an append takes at most one batch per bucket, and must say what each follows",
+            ));
         }
         let open = self.table(table)?;
         self.wait_for_room().await;

@@ -94,11 +94,14 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
     if core.tables.keys.needs_rebuild() {
         rebuild_keys(core).await.map_err(|error| error.context("cannot rebuild the key state"))?;
     }
-    core.finish_transactions().await?;
     // Also on a first start, after which a journal without frames can only be a lost one.
     core.checkpoint().await?;
     core.spawn(core.clone().keep_up());
-    Ok(())
+    // Last, since a long merge waits for checkpoints.
+    tokio::select! {
+        finished = core.finish_transactions() => finished,
+        cause = core.health.stopped() => Err(cause),
+    }
 }
 
 /// Nothing is cut or removed until every checkpoint and the whole journal have passed their checks.

@@ -20,7 +20,7 @@ use super::Core;
 use super::append::{held_exclusively, writer_turn};
 use crate::catalog::CatalogCommand;
 use crate::offload;
-use crate::shard::{Origin, Shard, Step, TransactionId, Work, Write};
+use crate::shard::{Shard, Step, TransactionId, Work};
 use crate::tables::OpenTable;
 
 /// How long a transaction waits for its table.
@@ -87,26 +87,11 @@ impl Core {
     }
 
     async fn merge_in(&self, shard: &Shard, open: &Arc<OpenTable>, id: TransactionId) -> Result<()> {
-        let mut places = shard.machine.staging.unmerged(id).into_iter();
-        while places.len() > 0 {
+        while shard.machine.staging.has(id) {
             let machine = shard.machine.clone();
-            let read = move || {
-                let (mut writes, mut size_bytes) = (Vec::new(), 0);
-                while size_bytes < MERGE_BYTES
-                    && let Some(place) = places.next()
-                {
-                    let batch = machine.staging.read(place)?;
-                    size_bytes += batch.size_bytes();
-                    writes.push(Write { batch, origin: Origin::Staged(id) });
-                }
-                Ok((writes, places))
-            };
-            let (writes, rest) = offload::blocking(read).await?;
+            let writes = offload::blocking(move || machine.staging.next_writes(id, MERGE_BYTES)).await?;
             shard.perform(Work::Write(open.clone(), writes, None)).await?;
-            places = rest;
-            if places.len() > 0 {
-                self.wait_for_room().await;
-            }
+            self.wait_for_room().await;
         }
         Ok(())
     }

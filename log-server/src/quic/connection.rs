@@ -9,7 +9,7 @@ use lough_client::transport::{CLOSE_DENIED, read_frames, transport_config, write
 use lough_common::service::Service;
 use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{Error, Result, limits};
-use quinn::{Connection, Incoming, RecvStream, SendStream, TransportConfig};
+use quinn::{Connection, Incoming, RecvStream, SendStream, TransportConfig, VarInt};
 use tokio::sync::Semaphore;
 
 use super::Credentials;
@@ -18,9 +18,6 @@ use crate::measurements::CONNECTIONS;
 const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// All that a client may send before its token has been accepted.
 const AUTHENTICATION_BYTES: u32 = 4 << 10;
-const MOST_CONVERSATIONS: u32 = 1024;
-/// What a connection may have sent that the node has not read, over all its conversations.
-const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 
 pub(super) fn unauthenticated_transport() -> TransportConfig {
     let mut config = transport_config();
@@ -61,8 +58,10 @@ impl Door {
                 if self.credentials.accepts(&token) => {}
             _ => return Err(Error::denied("it did not present the token")),
         }
-        connection.set_max_concurrent_bi_streams(MOST_CONVERSATIONS.into());
-        connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
+        connection.set_max_concurrent_bi_streams(limits::CONVERSATIONS.into());
+        // Each stream has a window of its own. A shared one could be used up by streams that wait
+        // for memory, while those that hold the memory wait for the window.
+        connection.set_receive_window(VarInt::MAX);
         write_frame(&mut send, Frame::from(Ok::<_, Error>(Reply::Done))).await
     }
 

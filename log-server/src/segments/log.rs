@@ -1,6 +1,7 @@
 //! The segments of one bucket. One thread appends and trims; any number read.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -128,7 +129,8 @@ impl Log {
         let size_bytes: usize = batches.iter().map(Batch::size_bytes).sum();
         let (base, first_ms) = (first.header.base_offset, first.header.timestamp_ms);
         let has_room = |extent: &Extent| {
-            extent.size_bytes + size_bytes <= extent.capacity_bytes
+            extent.end == base
+                && extent.size_bytes + size_bytes <= extent.capacity_bytes
                 && first_ms - extent.first_ms <= segment_ms
         };
         let newest = self.state.lock().segments.back().cloned();
@@ -185,13 +187,16 @@ impl Log {
         expired.last().map(|extent| extent.end)
     }
 
-    /// Forgets the segments that end by `offset`. Their files are added to `obsolete`.
-    pub fn trim(&self, offset: Offset, obsolete: &mut Vec<PathBuf>) {
-        let mut state = self.state.lock();
-        while let Some((segment, _)) = state.segments.pop_front_if(|(_, extent)| extent.end <= offset) {
-            self.files.forget(&segment.path);
-            obsolete.push(segment.path.to_path_buf());
-        }
+    /// Forgets the segments whose offsets are `unwanted`. Their files are added to `obsolete`.
+    pub fn remove(&self, unwanted: impl Fn(Range<Offset>) -> bool, obsolete: &mut Vec<PathBuf>) {
+        self.state.lock().segments.retain(|(segment, extent)| {
+            let keep = !unwanted(extent.base..extent.end);
+            if !keep {
+                self.files.forget(&segment.path);
+                obsolete.push(segment.path.to_path_buf());
+            }
+            keep
+        });
     }
 
     /// The offset of the first batch appended at or after a time, or the end. Blocks.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lough_common::clock::now_ms;
 use lough_common::merge::KeyUpdates;
-use lough_common::{BucketId, Error, Offset, Result, Table, TableId};
+use lough_common::{BucketId, Error, Result, Table, TableId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +112,9 @@ impl ShardMachine {
             Step::Append(append) => self.append(append)?,
             Step::Trim(table, bucket, offset) => {
                 if let Some(open) = self.table(*table) {
-                    open.bucket(*bucket)?.log.trim(*offset, &mut self.obsolete.lock());
+                    open.bucket(*bucket)?
+                        .log
+                        .remove(|offsets| offsets.end <= *offset, &mut self.obsolete.lock());
                 }
             }
             Step::Drop(table) => self.drop_table(*table),
@@ -146,8 +148,8 @@ impl ShardMachine {
             .fetch_add(append.batches.iter().map(|batch| batch.size_bytes() as u64).sum(), Ordering::Relaxed);
         bucket.producers.lock().record(&append.receipt);
         bucket.proposed.lock().pop_front_if(|proposed| Arc::ptr_eq(proposed, append));
-        if let Some(transaction) = append.staged_by {
-            self.staging.merged(transaction);
+        if let Some(part) = append.staged {
+            self.staging.merged(part);
         }
         open.changed.notify_waiters();
         Ok(())
@@ -157,7 +159,7 @@ impl ShardMachine {
         self.staging.discard(|_, table| table == id);
         let Some(open) = self.defined.lock().remove(&id) else { return };
         for (_, bucket) in self.own_buckets(&open) {
-            bucket.log.trim(Offset(u64::MAX), &mut self.obsolete.lock());
+            bucket.log.remove(|_| true, &mut self.obsolete.lock());
             bucket.keys.iter().for_each(|keys| keys.discard());
         }
     }

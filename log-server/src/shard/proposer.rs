@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use lough_common::batch::Batch;
-use lough_common::{Error, Offset, Result, TableId};
+use lough_common::{Error, Offset, Result, TableId, limits};
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore, mpsc, oneshot};
 
 use super::sequencer::{self, Origin, Sequenced, Write};
@@ -20,10 +20,13 @@ use crate::tables::OpenTable;
 
 /// An entry takes no more jobs once they weigh this much.
 const ENTRY_BYTES: usize = 1 << 20;
+/// The changelog at which a transaction's merge leaves the rest for its next entry.
+const MERGE_STEP_BYTES: usize = 16 << 20;
 /// Entries proposed and not yet applied. This bounds the overlay that a merge reads through.
 const MOST_IN_FLIGHT: usize = 4;
 
-/// For each batch of a job, the offsets that it got or why it got none.
+/// For each batch of a job, the offsets that it got or why it got none. A transaction's merge may
+/// stop short, and then has to be resumed from what is still staged.
 pub(crate) type Outcomes = Vec<Result<Range<Offset>>>;
 
 pub(crate) enum Work {
@@ -85,8 +88,13 @@ pub(super) async fn run(
             taken.push(job);
         }
 
-        let mut entry =
-            Entry { machine: machine.clone(), leadership, steps: Vec::new(), defined: HashSet::new() };
+        let mut entry = Entry {
+            machine: machine.clone(),
+            leadership,
+            steps: Vec::new(),
+            defined: HashSet::new(),
+            changelog_bytes: 0,
+        };
         let prepare =
             move || Ok((taken.into_iter().map(|job| entry.add(job)).collect::<Vec<_>>(), entry.steps));
         let (waiting, steps) = offload::by_size(weight_bytes, prepare).await?;
@@ -108,6 +116,7 @@ struct Entry {
     leadership: Leadership,
     steps: Vec<Step>,
     defined: HashSet<TableId>,
+    changelog_bytes: usize,
 }
 
 impl Entry {
@@ -131,23 +140,40 @@ impl Entry {
         if self.machine.table(open.table.id).is_none() && self.defined.insert(open.table.id) {
             self.steps.push(Step::Define(open.table.clone()));
         }
-        let mut outcomes = Vec::with_capacity(writes.len());
-        for write in writes {
-            let (rows, size_bytes, origin) =
-                (write.batch.header.row_count, write.batch.size_bytes(), write.origin);
-            outcomes.push(match sequencer::sequence(open, write, self.leadership.epoch()) {
-                Ok(Sequenced::Duplicate(offsets)) => Ok(offsets),
-                Ok(Sequenced::New(append)) => {
-                    open.counters.written_rows.increment(rows.into());
-                    open.counters.written_bytes.increment(size_bytes as u64);
-                    self.steps.push(Step::Append(append.clone()));
-                    Ok(append.receipt.offsets.clone())
-                }
-                // A transaction's batches are merged strictly in order, so none may pass this one.
-                Err(error) if matches!(origin, Origin::Staged(_)) => return Err(error),
-                Err(error) => Err(error),
-            });
+        let is_staged = writes.iter().any(|write| matches!(write.origin, Origin::Staged { .. }));
+        if !is_staged && self.changelog_bytes >= limits::REPLACED_BYTES {
+            return Err(Error::busy("other writes have filled the entry"));
         }
+        let allowed_bytes = if is_staged { MERGE_STEP_BYTES } else { limits::REPLACED_BYTES };
+        let (mut outcomes, mut budget_bytes) = (Vec::with_capacity(writes.len()), allowed_bytes);
+        for write in writes {
+            match (budget_bytes, is_staged) {
+                (0, true) => break,
+                (0, false) => {
+                    outcomes.push(Err(sequencer::replaces_too_much()));
+                    continue;
+                }
+                _ => {}
+            }
+            let (rows, size_bytes) = (write.batch.header.row_count, write.batch.size_bytes());
+            outcomes.push(
+                match sequencer::sequence(open, write, self.leadership.epoch(), &mut budget_bytes) {
+                    Ok(Sequenced::Duplicate(offsets)) => Ok(offsets),
+                    Ok(Sequenced::New(append)) => {
+                        if append.staged.is_none_or(|part| part.resume_at.is_none()) {
+                            open.counters.written_rows.increment(rows.into());
+                            open.counters.written_bytes.increment(size_bytes as u64);
+                        }
+                        self.steps.push(Step::Append(append.clone()));
+                        Ok(append.receipt.offsets.clone())
+                    }
+                    // A transaction's batches are merged strictly in order, so none may pass this one.
+                    Err(error) if is_staged => return Err(error),
+                    Err(error) => Err(error),
+                },
+            );
+        }
+        self.changelog_bytes += allowed_bytes - budget_bytes;
         Ok(outcomes)
     }
 

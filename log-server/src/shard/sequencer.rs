@@ -6,17 +6,16 @@ use std::sync::Arc;
 
 use lough_common::batch::{Batch, Header};
 use lough_common::clock::now_ms;
-use lough_common::merge::{self, KeyHash, KeyUpdates, PriorRows};
+use lough_common::merge::{self, KeyHash, KeyUpdates, Merged, PriorRows};
 use lough_common::{Changes, Error, Offset, Result, Sequence, limits, routing};
 
+use super::step::MergedPart;
 use super::{Append, TransactionId};
 use crate::keys::KeyReader;
 use crate::tables::{OpenTable, Receipt};
 
 /// The uncompressed size of a changelog's batches.
 const CHANGELOG_BATCH_BYTES: usize = 1 << 20;
-/// The most changelog that one of a producer's batches may cause, by replacing large rows.
-const MOST_CHANGELOG_BYTES: usize = 512 << 20;
 
 /// A batch on its way into a bucket.
 pub(crate) struct Write {
@@ -28,8 +27,9 @@ pub(crate) struct Write {
 pub(crate) enum Origin {
     /// A producer, and its previous batch in the bucket if that is unacknowledged.
     Producer(Option<Sequence>),
-    /// A decided transaction. The batch was checked when it was staged, and cannot be refused now.
-    Staged(TransactionId),
+    /// A decided transaction. The batch was checked when it was staged, and cannot be refused now,
+    /// so it may be merged in parts. This many of its rows have been.
+    Staged { transaction: TransactionId, merged_rows: usize },
 }
 
 pub(super) enum Sequenced {
@@ -65,7 +65,13 @@ pub(super) fn check(open: &OpenTable, batch: &Batch) -> Result<Changes> {
 }
 
 /// A new append joins its bucket's `proposed`, so the caller must propose it or clear those.
-pub(super) fn sequence(open: &OpenTable, write: Write, leader_epoch: u32) -> Result<Sequenced> {
+/// Its changelog is taken out of `budget_bytes`, which must not be zero.
+pub(super) fn sequence(
+    open: &OpenTable,
+    write: Write,
+    leader_epoch: u32,
+    budget_bytes: &mut usize,
+) -> Result<Sequenced> {
     let Write { batch, origin } = write;
     let Header { bucket: id, producer, sequence, .. } = batch.header;
     let bucket = open.bucket(id)?;
@@ -79,18 +85,28 @@ pub(super) fn sequence(open: &OpenTable, write: Write, leader_epoch: u32) -> Res
             }
             Some(check(open, &batch)?)
         }
-        Origin::Staged(_) => bucket.keys.as_ref().map(|_| batch.decode(&open.write_columns)).transpose()?,
+        Origin::Staged { merged_rows, .. } => {
+            let whole = bucket.keys.as_ref().map(|_| batch.decode(&open.write_columns)).transpose()?;
+            whole.map(|whole| whole.slice(merged_rows, whole.len() - merged_rows))
+        }
     };
 
+    let mut merged_part = None;
     let (mut batches, updates) = match bucket.keys.as_ref().zip(changes) {
         None => (vec![batch], None),
         Some((keys, changes)) => {
             let overlay = proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
-            let budget_bytes =
-                if matches!(origin, Origin::Producer(_)) { MOST_CHANGELOG_BYTES } else { usize::MAX };
-            let mut prior = Prior { overlay, applied: keys.read(), budget_bytes };
-            let (changelog, updates) = merge::merge(&open.table.schema, &changes, &mut prior)?;
-            drop(prior);
+            let Merged { writes, changelog, updates } = merge::merge(
+                &open.table.schema,
+                &changes,
+                &mut Prior { overlay, applied: keys.read() },
+                *budget_bytes,
+            )?;
+            *budget_bytes = budget_bytes.saturating_sub(changelog.size_bytes());
+            merged_part = Some(writes).filter(|&writes| writes < changes.len());
+            if merged_part.is_some() && matches!(origin, Origin::Producer(_)) {
+                return Err(replaces_too_much());
+            }
             let encode = |changes: &Changes| {
                 Batch::encode(batch.header, changes, &open.columns, open.table.options.compression)
             };
@@ -115,10 +131,22 @@ pub(super) fn sequence(open: &OpenTable, write: Write, leader_epoch: u32) -> Res
         end = header.end_offset();
     }
     let receipt = Receipt { producer, sequence, offsets: start..end, timestamp_ms };
-    let staged_by = if let Origin::Staged(transaction) = origin { Some(transaction) } else { None };
-    let append = Arc::new(Append { table: open.table.id, bucket: id, receipt, batches, staged_by, updates });
+    let staged = match origin {
+        Origin::Producer(_) => None,
+        Origin::Staged { transaction, merged_rows } => {
+            Some(MergedPart { transaction, resume_at: merged_part.map(|rows| merged_rows + rows) })
+        }
+    };
+    let append = Arc::new(Append { table: open.table.id, bucket: id, receipt, batches, staged, updates });
     bucket.proposed.lock().push_back(append.clone());
     Ok(Sequenced::New(append))
+}
+
+pub(super) fn replaces_too_much() -> Error {
+    let most = limits::REPLACED_BYTES >> 20;
+    Error::invalid(format!(
+        "one write replaces more than {most} MiB of rows; flush more often, or use a transaction"
+    ))
 }
 
 /// A bucket's rows as they will be once everything proposed so far is applied.
@@ -126,24 +154,13 @@ struct Prior<'a> {
     /// Newest first.
     overlay: Vec<&'a KeyUpdates>,
     applied: KeyReader<'a>,
-    budget_bytes: usize,
 }
 
 impl PriorRows for Prior<'_> {
     fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8])) -> Result<()> {
-        let found = |row: &[u8]| {
-            self.budget_bytes = self.budget_bytes.saturating_sub(row.len());
-            found(row);
-        };
         match self.overlay.iter().find_map(|updates| updates.get(key, hash)) {
             Some(row) => _ = row.map(found),
             None => self.applied.get(key, hash, found)?,
-        }
-        if self.budget_bytes == 0 {
-            let most = MOST_CHANGELOG_BYTES >> 20;
-            return Err(Error::invalid(format!(
-                "a batch replaces more than {most} MiB of rows; flush more often"
-            )));
         }
         Ok(())
     }

@@ -1,23 +1,31 @@
 //! The batches that transactions have staged in one shard. They wait in a log of their own, so a
 //! transaction may be larger than memory.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lough_common::batch::Batch;
+use lough_common::batch::{Batch, Header};
 use lough_common::{Error, Offset, Result, TableId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::TransactionId;
+use super::step::MergedPart;
+use super::{Origin, TransactionId, Write};
 use crate::consensus::Capture;
 use crate::segments::{Cursor, Log, LogImage, SegmentFiles};
 
 const SEGMENT_BYTES: usize = 64 << 20;
 
-/// A transaction's table, and where its unmerged batches are in the staging log.
-type Staged = (TableId, VecDeque<Offset>);
+/// What is left to merge of one transaction.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Staged {
+    table: TableId,
+    /// Where its batches are in the staging log, oldest first.
+    places: VecDeque<Offset>,
+    /// The rows of the oldest that are merged already.
+    merged_rows: usize,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct StagingImage {
@@ -44,52 +52,64 @@ impl Staging {
 
     pub(super) fn capture(&self, capture: &mut Capture) -> StagingImage {
         let transactions = self.transactions.lock().clone();
-        let oldest = transactions.values().filter_map(|(_, offsets)| offsets.front().copied()).min();
-        self.log.trim(oldest.unwrap_or(self.log.end()), &mut capture.obsolete);
+        let needed: BTreeSet<Offset> =
+            transactions.values().flat_map(|staged| &staged.places).copied().collect();
+        // Segment by segment, so that one idle transaction does not keep all that came after it.
+        self.log.remove(|offsets| needed.range(offsets).next().is_none(), &mut capture.obsolete);
         StagingImage { log: self.log.capture(capture), transactions }
     }
 
     pub(super) fn stage(&self, transaction: TransactionId, table: TableId, mut batch: Batch) -> Result<()> {
         let offset = self.log.end();
-        (batch.header.base_offset, batch.header.offset_count) = (offset, 1);
+        batch.header = Header { base_offset: offset, offset_count: 1, timestamp_ms: 0, ..batch.header };
         self.log.append(&[batch], SEGMENT_BYTES, i64::MAX)?;
-        self.transactions
-            .lock()
+        let mut transactions = self.transactions.lock();
+        transactions
             .entry(transaction)
-            .or_insert_with(|| (table, VecDeque::new()))
-            .1
+            .or_insert_with(|| Staged { table, ..Staged::default() })
+            .places
             .push_back(offset);
         Ok(())
     }
 
-    /// Forgets a transaction's oldest batch, which has been merged.
-    pub(super) fn merged(&self, transaction: TransactionId) {
-        self.transactions.lock().retain(|id, (_, offsets)| {
-            *id != transaction || (offsets.pop_front().is_some() && !offsets.is_empty())
-        });
+    pub(super) fn merged(&self, part: MergedPart) {
+        let mut transactions = self.transactions.lock();
+        let Some(staged) = transactions.get_mut(&part.transaction) else { return };
+        staged.merged_rows = part.resume_at.unwrap_or(0);
+        staged.places.pop_front_if(|_| part.resume_at.is_none());
+        if staged.places.is_empty() {
+            transactions.remove(&part.transaction);
+        }
     }
 
     pub(super) fn discard(&self, unwanted: impl Fn(TransactionId, TableId) -> bool) {
-        self.transactions.lock().retain(|id, (table, _)| !unwanted(*id, *table));
+        self.transactions.lock().retain(|id, staged| !unwanted(*id, staged.table));
     }
 
     pub fn transactions(&self) -> Vec<(TransactionId, TableId)> {
-        self.transactions.lock().iter().map(|(id, (table, _))| (*id, *table)).collect()
+        self.transactions.lock().iter().map(|(id, staged)| (*id, staged.table)).collect()
     }
 
-    /// The places of a transaction's batches that are still to be merged, oldest first.
-    pub fn unmerged(&self, transaction: TransactionId) -> Vec<Offset> {
-        self.transactions
-            .lock()
-            .get(&transaction)
-            .map(|(_, offsets)| offsets.clone().into())
-            .unwrap_or_default()
+    /// A transaction's oldest batches, about `max_bytes` of them, ready to merge. Blocks.
+    pub fn next_writes(&self, transaction: TransactionId, max_bytes: usize) -> Result<Vec<Write>> {
+        let (mut writes, mut budget_bytes) = (Vec::new(), max_bytes);
+        let next = |index: usize| {
+            let transactions = self.transactions.lock();
+            let staged = transactions.get(&transaction)?;
+            Some((*staged.places.get(index)?, if index == 0 { staged.merged_rows } else { 0 }))
+        };
+        while budget_bytes > 0
+            && let Some((place, merged_rows)) = next(writes.len())
+        {
+            let mut batches = Vec::new();
+            Cursor::at(place).read(&self.log, place.plus(1), None, &mut budget_bytes, &mut batches)?;
+            let batch = batches.pop().ok_or_else(|| Error::internal("a staged batch is missing"))?;
+            writes.push(Write { batch, origin: Origin::Staged { transaction, merged_rows } });
+        }
+        Ok(writes)
     }
 
-    /// Blocks.
-    pub fn read(&self, place: Offset) -> Result<Batch> {
-        let mut batches = Vec::new();
-        Cursor::at(place).read(&self.log, place.plus(1), None, &mut 1, &mut batches)?;
-        batches.pop().ok_or_else(|| Error::internal("a staged batch is missing"))
+    pub fn has(&self, transaction: TransactionId) -> bool {
+        self.transactions.lock().contains_key(&transaction)
     }
 }

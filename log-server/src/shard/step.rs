@@ -38,11 +38,18 @@ pub(crate) struct Append {
     pub receipt: Receipt,
     /// None if the write changed nothing.
     pub batches: Vec<Batch>,
-    /// The transaction whose oldest staged batch this is the outcome of.
-    pub staged_by: Option<TransactionId>,
+    /// Set if this is the outcome of a transaction's oldest staged batch, or of a part of it.
+    pub staged: Option<MergedPart>,
     /// What the batches do to key state. The leader has this from the merge; others work it out.
     #[serde(skip)]
     pub updates: Option<KeyUpdates>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct MergedPart {
+    pub transaction: TransactionId,
+    /// The first of the batch's rows that is still to be merged, unless that is none.
+    pub resume_at: Option<usize>,
 }
 
 impl Step {

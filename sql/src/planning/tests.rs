@@ -75,9 +75,10 @@ fn a_sum_of_integers_is_exact_or_fails() {
             .unwrap_err();
         assert!(error.contains("out of range"), "{sum}: {error}");
     }
-    let running = "SELECT sum(value) OVER (ORDER BY value ROWS 1 PRECEDING), (SELECT sum(b.value) FROM range(9) b WHERE b.value % 3 = a.value)
-                   FROM range(4) a ORDER BY value";
-    assert_eq!(answer(running).unwrap(), "0,9;1,12;3,15;5,");
+    let running = "SELECT sum(value) OVER (ORDER BY value ROWS 1 PRECEDING) FROM range(4) ORDER BY value";
+    assert_eq!(answer(running).unwrap(), "0;1;3;5");
+    let correlated = "SELECT a.value, (SELECT sum(b.value) FROM range(9) b WHERE b.value % 3 = a.value) FROM range(4) a ORDER BY 1";
+    assert_eq!(answer(correlated).unwrap(), "0,9;1,12;2,15;3,");
 }
 
 #[test]
