@@ -21,7 +21,7 @@ pub struct ProfileArgs {
 impl ProfileArgs {
     pub fn load(&self) -> Result<Profile> {
         ensure!(
-            self.profile.exists(),
+            self.profile.is_file(),
             "there is no profile at {}; start a node with `lough serve`, or name its client.toml with --profile or LOUGH_PROFILE",
             self.profile.display()
         );

@@ -85,9 +85,16 @@ impl Args {
         let client = self.profile.connect().await?;
         let table = client.table(&self.table).await?;
         let fields = table.schema.fields();
-        let mut columns = match &self.columns[..] {
-            [] => fields.iter().map(|field| field.name.clone()).collect(),
-            names => resolve_columns(fields, names)?,
+        // The columns of the position are always there, whether or not they are asked for.
+        let asked: Vec<String> = self
+            .columns
+            .iter()
+            .filter(|name| !["_op", "_bucket", "_offset"].contains(&name.as_str()))
+            .cloned()
+            .collect();
+        let mut columns = match self.columns.is_empty() {
+            true => fields.iter().map(|field| field.name.clone()).collect(),
+            false => resolve_columns(fields, &asked)?,
         };
         let shown: Vec<usize> = (0..POSITION_COLUMNS + columns.len()).collect();
         // The condition may read columns that are not shown.

@@ -103,7 +103,7 @@ async fn show(client: &Client, name: &TableName) -> Result<i64> {
 
 async fn query(client: &Client, statement: &str) -> Result<()> {
     say(format_args!("> {statement};"))?;
-    sql::print(client, None, statement, &mut output::stdout(OutputFormat::Table)).await
+    sql::print(client.sql_stream(statement), &mut output::stdout(OutputFormat::Table)).await
 }
 
 fn say(text: impl std::fmt::Display) -> Result<()> {

@@ -3,12 +3,15 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
 use lough_client::{Client, SqlOutput};
 use rustyline::error::ReadlineError;
 
 use crate::connect::ProfileArgs;
 use crate::output::{FormatArgs, Output};
+
+const SHELL_HELP: &str = "End each statement with `;`. Ctrl-C cancels one, and Ctrl-D leaves.
+To look around: SHOW DATABASES; USE db; SHOW TABLES; DESCRIBE t;";
 
 /// Run SQL on the node
 ///
@@ -33,18 +36,15 @@ impl Args {
             None if io::stdin().is_terminal() => return shell(&client, &mut output).await,
             None => io::read_to_string(io::stdin()).context("cannot read standard input")?,
         };
-        print(&client, None, &statements, &mut output).await
+        print(client.sql_stream(&statements), &mut output).await
     }
 }
 
-/// Runs statements, with their rows going to `output` and their summaries to standard error.
+/// Sends statements' rows to `output`, and their summaries to standard error.
 pub async fn print(
-    client: &Client,
-    database: Option<&str>,
-    statements: &str,
+    mut results: impl Stream<Item = lough_client::Result<SqlOutput>> + Unpin,
     output: &mut Output,
 ) -> Result<()> {
-    let mut results = client.sql_stream_in(database, statements);
     loop {
         match results.try_next().await {
             Ok(Some(SqlOutput::Rows(rows))) => output.write(&rows)?,
@@ -61,7 +61,7 @@ pub async fn print(
 }
 
 async fn shell(client: &Client, output: &mut Output) -> Result<()> {
-    eprintln!("End each statement with `;`. Ctrl-C cancels one, and Ctrl-D leaves.");
+    eprintln!("{SHELL_HELP}");
     let (mut editor, mut pending) = (rustyline::DefaultEditor::new()?, String::new());
     let mut database = None;
     loop {
@@ -70,6 +70,9 @@ async fn shell(client: &Client, output: &mut Output) -> Result<()> {
                 if pending.is_empty() && matches!(line.trim().trim_end_matches(';'), "exit" | "quit") =>
             {
                 return Ok(());
+            }
+            Ok(line) if pending.is_empty() && line.trim().trim_end_matches(';') == "help" => {
+                eprintln!("{SHELL_HELP}")
             }
             Ok(line) if pending.is_empty() && line.trim().is_empty() => {}
             Ok(line) => pending.extend([&line, "\n"]),
@@ -82,15 +85,18 @@ async fn shell(client: &Client, output: &mut Output) -> Result<()> {
         }
         let statements = std::mem::take(&mut pending);
         editor.add_history_entry(statements.trim_end())?;
+        let mut ended = 0;
+        let results = client.sql_stream_in(database.as_deref(), &statements);
+        let results = results.inspect_ok(|piece| ended += usize::from(matches!(piece, SqlOutput::End(_))));
         tokio::select! {
-            result = print(client, database.as_deref(), &statements, output) => match result {
-                Ok(()) => database = lough_sql::last_use(&statements).or(database),
-                Err(error) => eprintln!("error: {error:#}"),
+            result = print(results, output) => if let Err(error) = result {
+                eprintln!("error: {error:#}");
             },
             _ = tokio::signal::ctrl_c() => {
                 output.end_result()?;
                 eprintln!("cancelled");
             }
         }
+        database = lough_sql::last_use(&statements, ended).or(database);
     }
 }

@@ -35,6 +35,9 @@ impl Client {
     pub async fn lookup(&self, table: &Table, keys: &RecordBatch) -> Result<Found> {
         check_keyed(table)?;
         let (key, all) = (table.schema.key(), table.schema.all());
+        if keys.columns().iter().any(|column| column.logical_null_count() > 0) {
+            return Err(Error::invalid("a key cannot be null; give each of its columns a value"));
+        }
         let keys = conform(keys, key.arrow()).map_err(|error| error.context("the key does not fit"))?;
         let header = Header { schema: table.schema.id(), ..Header::default() };
         let batch = Batch::encode(header, &Changes::inserts(keys), &key, Compression::None)?;

@@ -55,16 +55,19 @@ impl Server {
         _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let metrics = http::record_metrics()?;
 
-        let folder = std::path::absolute(&settings.data_dir)?;
+        let folder = std::fs::create_dir_all(&settings.data_dir)
+            .and_then(|()| settings.data_dir.canonicalize())
+            .with_context(|| format!("cannot use {} as the data folder", settings.data_dir.display()))?;
         let last = LastStart::load(&folder)?;
-        let outside = settings.warehouse.clone().or(last.warehouse);
         let warehouse = Warehouse::open(
-            &outside.clone().unwrap_or_else(|| folder.join("warehouse").display().to_string()),
+            &settings.warehouse.clone().map_or_else(|| last.default_warehouse(&folder), Ok)?,
         )?;
         let snapshots = Arc::new(UnionSnapshots::new(warehouse.clone()));
         let node = Node::open(&folder, settings.node(), Arc::new(LocalDisk), snapshots).await?;
         let credentials = Arc::new(Credentials::open(&LocalDisk, &folder)?);
-        let tiering = Tiering::new(Client::new(node.session(Principal::Node, None)), warehouse.clone());
+        let own_client = Client::new(node.session(Principal::Node, None));
+        last.check_warehouse(&own_client, &warehouse).await?;
+        let tiering = Tiering::new(own_client, warehouse.clone());
         let sql =
             Engine::new(warehouse.clone(), tiering.clone(), folder.join("spill"), settings.query_memory)?;
 
@@ -78,7 +81,9 @@ impl Server {
             &node,
             Some(Arc::new(sql)),
         )
-        .map_err(|error| anyhow::anyhow!("{error}; {remedy}"))?;
+        .map_err(|error| {
+            if error.is_retryable() { anyhow::anyhow!("{error}; {remedy}") } else { error.into() }
+        })?;
         let http_address = address(settings.http, last.http_port, HTTP_PORT);
         let listener = TcpListener::bind(http_address).await.map_err(|error| {
             anyhow::anyhow!("cannot listen for HTTP on {http_address}: {error}; {remedy}")
@@ -91,8 +96,8 @@ impl Server {
         } else {
             (last.quic_port, last.http_port)
         };
-        LastStart { warehouse: outside.map(|_| warehouse.location().into()), quic_port, http_port }
-            .save(&folder)?;
+        LastStart { data_dir: folder.clone(), warehouse: warehouse.location().into(), quic_port, http_port }
+            .save()?;
         let profile = Profile {
             server: reachable(quic_address),
             http: Some(reachable(http_address)),

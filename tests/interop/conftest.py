@@ -18,8 +18,8 @@ class Node:
         self.environment = os.environ | {"LOUGH_PROFILE": str(folder / "client.toml")}
         self.start()
 
-    def start(self):
-        command = [BINARY, "serve", "--data-dir", self.folder, "--any-port"]
+    def start(self, *options):
+        command = [BINARY, "serve", "--data-dir", self.folder, "--any-port", *options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert self.process.stdout.readline().startswith("ready")
         self.profile = tomllib.loads((self.folder / "client.toml").read_text())

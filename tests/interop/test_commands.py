@@ -1,6 +1,7 @@
 """The commands, as a script or a person uses them."""
 
 import json
+import shutil
 import signal
 import stat
 import urllib.error
@@ -28,6 +29,20 @@ def test_a_node_keeps_its_ports_and_secrets_over_a_clean_stop(node):
     assert "is `lough serve` running" in node.fails("sql", "SELECT 1")
     node.start()
     assert node.profile == before
+
+
+def test_a_node_refuses_a_warehouse_that_is_not_its_own(node, tmp_path):
+    node.sql(f"{ORDERS}; INSERT INTO shop.orders VALUES (1, 'Cork'); CALL sys.tier('shop.orders')")
+    node.stop()
+    serve = ["serve", "--any-port", "--data-dir"]
+    assert "is not this node's warehouse" in node.fails(*serve, node.folder, "--warehouse", tmp_path / "typo")
+    (node.folder / "warehouse").rename(tmp_path / "moved")
+    node.start("--warehouse", tmp_path / "moved")
+    node.stop()
+    shutil.copytree(node.folder, tmp_path / "copy")
+    assert "if this is a copy" in node.fails(*serve, tmp_path / "copy")
+    node.start()
+    assert node.sql('SELECT id FROM shop."orders$lake"') == [{"id": 1}]
 
 
 def test_health_and_metrics(node):

@@ -28,13 +28,18 @@ impl Warehouse {
         let unusable = |error: &dyn fmt::Display| {
             Error::invalid(format!("cannot use {location:?} as the warehouse: {error}"))
         };
-        let folder = match location.split_once("://") {
+        let folder = match location.split_once(":/").filter(|(scheme, _)| !scheme.contains('/')) {
             None => location.to_owned(),
-            Some(("file", path)) if path.starts_with('/') => {
+            // Hadoop's tools write `file:/path`.
+            Some(("file", path)) if !path.starts_with('/') || path.starts_with("//") => {
+                let path = path.trim_start_matches('/');
                 format!("/{}", Path::from_url_path(path).map_err(|error| unusable(&error))?)
             }
             Some(_) => return Err(unusable(&"give a local path, or a URL that starts with file:///")),
         };
+        if std::path::Path::new(&folder).is_file() {
+            return Err(unusable(&"it is a file; give a folder"));
+        }
         let folder = std::fs::create_dir_all(&folder)
             .and_then(|()| std::fs::canonicalize(&folder))
             .map_err(|error| unusable(&error))?;

@@ -37,6 +37,12 @@ impl QuicService {
     /// Connects and authenticates. The node's certificate is always verified against the profile's
     /// `ca`. UDP payloads are at most `max_payload_bytes` long, and shorter if the path needs it.
     pub async fn connect(profile: &Profile, max_payload_bytes: u16) -> Result<Self> {
+        if !profile.server.contains(':') {
+            return Err(Error::invalid(format!(
+                "the profile's server {:?} has no port; write HOST:PORT",
+                profile.server
+            )));
+        }
         let config = client_config(profile).map_err(|error| {
             Error::invalid(format!("cannot use the certificate {}: {error}", profile.ca.display()))
         })?;

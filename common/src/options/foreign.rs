@@ -6,7 +6,7 @@ use crate::{Error, Result};
 /// Keys that are an option themselves, or begin one when a `.` or `-` follows.
 const FAMILIES: &str = "aggregation alter-column async-file-write auto-create batch-scan-mode blob branch \
     bucket cache-page-size chain-table changelog cleanup.policy client clustering commit compaction \
-    compression.type consumer continuous cross-partition-upsert data-evolution data-file deduplicate delete \
+    compression.type connector consumer continuous cross-partition-upsert data-evolution data-file deduplicate delete \
     deletion-vector deletion-vectors disable-explicit-type-casting dynamic-bucket dynamic-partition-overwrite \
     end-input fields file file-index first-row force-lookup format-table full-compaction full-text-index \
     global-index ignore-delete ignore-update-before incremental index-file key-value local-kv-db \

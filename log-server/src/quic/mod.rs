@@ -36,6 +36,11 @@ impl QuicServer {
         node: &Node,
         sql: Option<Arc<dyn SqlEngine>>,
     ) -> Result<Self> {
+        if node.config().request_memory_bytes < limits::FRAME_BYTES {
+            return Err(Error::invalid(
+                "the memory for requests must be at least 64mb, to hold the largest one",
+            ));
+        }
         let mut config =
             EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &credentials.reset_key)));
         // The default ids carry a mark of this process, and those of the last one would be ignored.
@@ -44,7 +49,7 @@ impl QuicServer {
         let endpoint = transport::bind(address, config, Some(server), MAX_UDP_PAYLOAD_BYTES)
             .map_err(|error| Error::unavailable(format!("cannot listen for QUIC on {address}: {error}")))?;
 
-        let memory = Arc::new(Semaphore::new(node.config().request_memory_bytes.max(limits::FRAME_BYTES)));
+        let memory = Arc::new(Semaphore::new(node.config().request_memory_bytes));
         let door = Arc::new(Door { credentials, admin: node.session(Principal::Admin, sql), memory });
         let listener = endpoint.clone();
         tokio::spawn(async move {

@@ -92,9 +92,10 @@ pub fn parse_statements(text: &str) -> Result<Vec<Parsed>> {
     }
 }
 
-/// The database that the last `USE` in the text names, for a shell to carry to its next call.
-pub fn last_use(text: &str) -> Option<String> {
-    parse_statements(text).ok()?.into_iter().rev().find_map(|parsed| match parsed.statement {
+/// The database that the last `USE` among the text's first `count` statements names, for a shell to
+/// carry to its next call.
+pub fn last_use(text: &str, count: usize) -> Option<String> {
+    parse_statements(text).ok()?.into_iter().take(count).rev().find_map(|parsed| match parsed.statement {
         Statement::Use { database } => Some(database),
         _ => None,
     })
