@@ -13,9 +13,10 @@ use lough_client::{Client, Producer};
 use lough_common::options::TableOptions;
 use lough_common::{Error, ErrorKind, Table, TableId, TableName};
 use lough_files::{
-    DateOrder, DecimalMark, Delimiter, Inferred, Input, InputFormat, InputOptions, Load, resolve_columns,
+    DateOrder, DecimalMark, Delimiter, Inferred, Input, InputFormat, InputOptions, Load, Titles,
+    resolve_columns,
 };
-use tokio::signal::ctrl_c;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::block_in_place;
 
@@ -88,16 +89,14 @@ impl Args {
         let outcome = self.write(load, &mut producer, &bar).await;
         let flushed = tokio::select! {
             flushed = producer.flush() => flushed.map_err(Into::into),
-            _ = ctrl_c() => Err(anyhow!("interrupted")),
+            error = interruption() => Err(error),
         };
         bar.finish_and_clear();
         let titles =
             flushed.and(outcome).map_err(|error| anyhow!("{error:#}; {}", self.account(&producer)))?;
-        if titles > 0 {
-            eprintln!(
-                "skipped {} above the header; --header-line overrides that",
-                count(titles as u64, "line")
-            );
+        if let Some(Titles { skipped, header }) = titles {
+            skipped.iter().for_each(|line| eprintln!("skipped {line} as a title"));
+            eprintln!("took {header} as the header; --header-line overrides that");
         }
         eprintln!("wrote {} to {} in {:.1?}", count(producer.rows(), "row"), self.table, started.elapsed());
         Ok(())
@@ -200,7 +199,7 @@ impl Args {
     }
 
     /// Hands rows to the producer until the input ends or something fails.
-    async fn write(&self, load: Load, producer: &mut Producer, bar: &ProgressBar) -> Result<usize> {
+    async fn write(&self, load: Load, producer: &mut Producer, bar: &ProgressBar) -> Result<Option<Titles>> {
         let ((sender, mut batches), (finish, finished)) = (mpsc::channel(2), oneshot::channel());
         // Not a blocking task, which would keep the process alive for as long as a pipe is silent.
         std::thread::spawn(move || {
@@ -217,7 +216,7 @@ impl Args {
         tokio::select! {
             outcome = feed => outcome,
             Err(failure) = receipts.written(u64::MAX) => Err(failure.into()),
-            _ = ctrl_c() => bail!("interrupted"),
+            error = interruption() => Err(error),
         }
     }
 
@@ -238,6 +237,17 @@ impl Args {
 
     fn source(&self) -> String {
         self.file.as_ref().map_or("standard input".into(), |path| path.display().to_string())
+    }
+}
+
+/// Waits for SIGINT or SIGTERM, either of which must leave time to say what was written.
+async fn interruption() -> anyhow::Error {
+    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
+        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
+            _ = interrupt.recv() => anyhow!("interrupted"),
+            _ = terminate.recv() => anyhow!("interrupted"),
+        },
+        (Err(error), _) | (_, Err(error)) => error.into(),
     }
 }
 

@@ -17,7 +17,7 @@ mod value;
 
 pub use column::parse_value;
 pub use infer::Inferred;
-pub use input::{Delimiter, Input, InputFormat, InputOptions, Load};
+pub use input::{Delimiter, Input, InputFormat, InputOptions, Load, Titles};
 pub use names::resolve_columns;
 pub use output::{OutputFormat, RowWriter};
 pub use value::{DateOrder, DecimalMark};

@@ -1,5 +1,6 @@
 //! Finds, for each column of a text file, a type that holds all of its values without loss.
 
+mod fractions;
 mod numbers;
 mod scalar;
 
@@ -16,6 +17,8 @@ pub(crate) struct Inference {
     columns: Fields,
     context: Context,
     rows: u64,
+    /// Positions of the columns in the file's order, where that is known.
+    order: Vec<usize>,
     /// Columns that the current row has turned to text, and with what value.
     spoiled: Vec<(usize, String)>,
     notes: Vec<String>,
@@ -66,7 +69,14 @@ enum Guess {
 impl Inference {
     pub fn new(spelling: Spelling) -> Self {
         let context = Context { spelling, fields: 0 };
-        Self { columns: Fields::default(), context, rows: 0, spoiled: Vec::new(), notes: Vec::new() }
+        Self {
+            columns: Fields::default(),
+            context,
+            rows: 0,
+            order: Vec::new(),
+            spoiled: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
     /// Columns of the primary key cannot be `DOUBLE`, so they get an exact type.
@@ -75,7 +85,9 @@ impl Inference {
             return Err(Error::invalid("there are no rows to infer a table from; make it with CREATE TABLE"));
         }
         let exact: Vec<usize> = primary_key.iter().filter_map(|name| self.columns.names.find(name)).collect();
-        Inferred::new(self.columns.finish(&exact), primary_key, self.notes)
+        let mut fields: Vec<_> = self.columns.finish(&exact).into_iter().enumerate().collect();
+        fields.sort_by_cached_key(|(position, _)| self.order.iter().position(|other| other == position));
+        Inferred::new(fields.into_iter().map(|(_, field)| field).collect(), primary_key, self.notes)
     }
 }
 
@@ -105,6 +117,10 @@ impl Sink for Inference {
         }
         self.rows += 1;
         Ok(())
+    }
+
+    fn arrange(&mut self, positions: Vec<usize>) {
+        self.order = positions;
     }
 
     fn pause(&mut self) -> Result<()> {

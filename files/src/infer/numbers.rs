@@ -2,6 +2,7 @@
 
 use lough_common::DataType;
 
+use super::fractions::Fractions;
 use crate::value::{Cell, DecimalMark, Fault, Number, Spelling};
 
 #[derive(Default)]
@@ -24,6 +25,11 @@ pub(super) struct Numbers {
     like_codes: bool,
     /// Some value is no such thing: it is negative, small or has a fraction.
     like_amounts: bool,
+    /// Some value may be a code with an E in it, as `1E5` may.
+    like_lettered_codes: bool,
+    /// Some value has a decimal mark or a signed exponent, which no such code has.
+    like_measures: bool,
+    fractions: Fractions,
 }
 
 impl Numbers {
@@ -48,7 +54,15 @@ impl Numbers {
         match self.spelling.number(cell, text) {
             // `(1)` and `2-` are more often a footnote and a grade than losses.
             Ok(number) if !number.marked && text.ends_with([')', '-']) => return None,
-            Ok(number) => self.observe_finite(number, text),
+            // JSON says itself what is a number.
+            Ok(number) if matches!(cell, Cell::Json(_)) => self.observe_finite(number, text),
+            Ok(number) if self.fractions.is_respelled(number) => return None,
+            Ok(number) => {
+                let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+                self.like_lettered_codes |= number.scientific && is_plain && !prints_as_double(text);
+                self.like_measures |= number.marked || (number.scientific && !is_plain);
+                self.observe_finite(number, text);
+            }
             Err(Fault::Ambiguous(_)) => _ = self.doubtful.get_or_insert_with(|| text.to_owned()),
             Err(_) => return self.observe_non_finite(text),
         }
@@ -83,7 +97,8 @@ impl Numbers {
             self.like_amounts |= mark.is_none();
             self.observe_finite(Number::read(&text, mark.unwrap_or(DecimalMark::Point))?, &text);
         }
-        if !self.has_finite || (self.like_codes && !self.like_amounts) {
+        let is_lettered = self.like_lettered_codes && !self.like_measures;
+        if !self.has_finite || is_lettered || (self.like_codes && !self.like_amounts) {
             return None;
         }
         let double = (!self.beyond_double && !exact).then_some(DataType::Double);
@@ -101,4 +116,9 @@ impl Numbers {
             _ => double.or(decimal),
         }
     }
+}
+
+/// Whether a `DOUBLE` is spelled just so: `1e21` is, but `1e5` comes back as `100000.0`.
+fn prints_as_double(text: &str) -> bool {
+    text.parse::<f64>().is_ok_and(|double| format!("{double:?}") == text)
 }

@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use lough_common::merge::KeyUpdates;
-use lough_common::{Changes, Error, Projection, Result, RowKind, Table};
+use lough_common::{Changes, Error, Projection, Result, RowKind, Table, limits};
 
 use super::Sink;
 use crate::column::{Doubt, Row};
@@ -39,7 +39,26 @@ impl<'a> Batches<'a> {
     /// Refuses rows that the table would refuse.
     pub fn check(&self, changes: &Changes) -> Result<()> {
         changes.check(self.table)?;
-        KeyUpdates::check_sizes(&self.table.schema, changes)
+        KeyUpdates::check_sizes(&self.table.schema, changes).map_err(|error| {
+            match self.largest_column(changes) {
+                Some((bytes, name)) => Error::invalid(format!(
+                    "{error}; its largest column is {name:?}, with {} KiB",
+                    bytes.div_ceil(1 << 10)
+                )),
+                None => error,
+            }
+        })
+    }
+
+    /// The size and name of the largest column of the key, if that is too large, or else of the row.
+    /// It is meant for one row, to which [`blame`] narrows a batch.
+    fn largest_column<'c>(&self, changes: &'c Changes) -> Option<(usize, &'c String)> {
+        let (rows, key) = (changes.rows(), self.table.schema.primary_key());
+        let bytes =
+            |columns: &[usize]| rows.project(columns).map_or(0, |rows| Changes::inserts(rows).size_bytes());
+        let blames_key = bytes(key) > limits::KEY_BYTES;
+        let columns = (0..rows.num_columns()).filter(|column| !blames_key || key.contains(column));
+        columns.map(|column| (bytes(&[column]), rows.schema_ref().field(column).name())).max()
     }
 
     pub fn write(&mut self, changes: Changes) -> Result<()> {

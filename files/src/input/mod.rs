@@ -20,6 +20,7 @@ use std::sync::Arc;
 use lough_common::{Changes, Error, Result, Table};
 
 use self::batches::Batches;
+pub use self::csv::Titles;
 pub use self::options::{Delimiter, InputFormat, InputOptions};
 pub(crate) use self::sink::Sink;
 use self::source::Source;
@@ -95,8 +96,8 @@ impl Input {
         Ok(load)
     }
 
-    /// Returns how many lines of title stood above a CSV header.
-    fn read_text(&mut self, columns: Option<&Names>, sink: &mut impl Sink) -> Result<usize> {
+    /// Returns the title that stood above a CSV header.
+    fn read_text(&mut self, columns: Option<&Names>, sink: &mut impl Sink) -> Result<Option<Titles>> {
         let mut text = Text::new(self.source.read(self.progress.clone())?);
         let is_json = match self.options.format {
             Some(format) => format == InputFormat::Json,
@@ -106,7 +107,7 @@ impl Input {
             return csv::read(text, &self.options, columns, sink);
         }
         self.options.refuse_csv_options()?;
-        json::read(text, sink).map(|()| 0)
+        json::read(text, sink).map(|()| None)
     }
 }
 
@@ -119,16 +120,20 @@ impl Load {
     /// Hands the rows to `write`, in order and in batches. Rows of a pipe are handed over before
     /// more are waited for, and so are all the rows before a bad one. An error of `write` ends the load.
     ///
-    /// Returns how many lines above a CSV header were skipped as a title.
-    pub fn run(mut self, mut write: impl FnMut(Changes) -> Result<()>) -> Result<usize> {
+    /// Returns the lines above a CSV header that were skipped as a title.
+    pub fn run(mut self, mut write: impl FnMut(Changes) -> Result<()>) -> Result<Option<Titles>> {
         self.pass(&mut Doubt::Refuse, &mut write)
     }
 
-    fn pass(&mut self, doubt: &mut Doubt, write: &mut dyn FnMut(Changes) -> Result<()>) -> Result<usize> {
+    fn pass(
+        &mut self,
+        doubt: &mut Doubt,
+        write: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<Option<Titles>> {
         let input = &mut self.input;
         let mut batches = Batches::new(&self.table, &mut self.columns, doubt, write);
         if input.options.format == Some(InputFormat::Parquet) {
-            return parquet::read(input.source.spool()?, &input.progress, &mut batches).map(|()| 0);
+            return parquet::read(input.source.spool()?, &input.progress, &mut batches).map(|()| None);
         }
         let outcome = input.read_text(Some(&Names::of(self.table.schema.fields())), &mut batches);
         // A fault in the rows that are still waiting lies before any that ended the reading.

@@ -81,7 +81,13 @@ fn fit(values: &ArrayRef, position: usize, target: &Arrow, batches: &mut Batches
     if DataType::from_arrow(values.data_type()) != Ok(DataType::String)
         || matches!(target, Arrow::Utf8 | Arrow::Binary)
     {
-        return cast_exactly(values, target);
+        return cast_exactly(values, target).map_err(|error| match (values.data_type(), target) {
+            (Arrow::Time64(_), Arrow::Time32(_)) => Error::invalid(format!(
+                "{error}; a TIME holds milliseconds at most, so round the values, \
+                 or make the table with CREATE TABLE and this column as STRING"
+            )),
+            _ => error,
+        });
     }
     batches.columns.parse(position, cast_exactly(values, &Arrow::Utf8)?.as_string(), batches.doubt)
 }

@@ -20,6 +20,10 @@ pub(crate) trait Sink {
     /// Ends the row that began on this line. An error names its own line, which may be an earlier one.
     fn end_row(&mut self, kind: RowKind, line: u64) -> Result<()>;
 
+    /// Gives, after the last row, the positions of the columns in the file's order. A column without
+    /// a name gets its position late, with its first value.
+    fn arrange(&mut self, _positions: Vec<usize>) {}
+
     /// The next row may be long in coming.
     fn pause(&mut self) -> Result<()>;
 }

@@ -46,7 +46,7 @@ fn null_words_stay_text_in_a_text_column() {
 
 #[test]
 fn a_column_without_a_name_is_not_dropped() {
-    assert_eq!(created(",city\n0,Oslo\n", InputOptions::default()).unwrap(), "city,column_1\nOslo,0\n");
+    assert_eq!(created(",city\n0,Oslo\n", InputOptions::default()).unwrap(), "column_1,city\n0,Oslo\n");
     assert_refused("id,city,\n1,Oslo,x\n", &cities(&[]), &["line 2", "cell 3 has no name"]);
 }
 
@@ -65,6 +65,9 @@ fn a_bad_row_is_reported_by_line_column_and_value() {
     assert_refused("id,town\n1,Oslo\n", &log, &["line 1", "no column \"town\""]);
     assert_refused("id,city,City\n1,a,b\n", &log, &["line 1", "the same column"]);
     assert_refused("id,city\n1,Oslo\n2\n", &log, &["line 3", "has 1"]);
+    assert_refused("id\n1,2\n", &log, &["has 1 cell,"]);
+    let large = format!("id,city\n1,{}\n", "b".repeat(limits::ROW_BYTES + 1));
+    assert_refused(large, &cities(&["id"]), &["line 2", "a row may", "largest column is \"city\""]);
     assert_refused("id,city\n1,Oslo,Norway\n", &log, &["line 2", "has 3"]);
     assert_refused("id,city\n1,\"Oslo\n2,Rome\n", &log, &["line 2", "never closed"]);
     assert_refused("id,city\n1,\"Oslo\n2,\"Rome\"\n", &log, &["line 2", "after its closing quote"]);
@@ -75,7 +78,7 @@ fn a_bad_row_is_reported_by_line_column_and_value() {
     assert_refused(
         format!("city\na\n{}\n", "b".repeat(limits::KEY_BYTES + 1)),
         &keyed,
-        &["line 3", "primary key"],
+        &["line 3", "primary key", "largest column is \"city\""],
     );
     assert_refused(format!("id,city\n1{}\n", ",".repeat(20_000)), &log, &["line 2", "more than"]);
     assert_refused(b"\x1F\x8B\x08\x00", &log, &["gzip"]);

@@ -1,6 +1,7 @@
 //! Tests of the crate as its callers see it.
 
 mod csv;
+mod header;
 mod inference;
 mod json;
 mod output;

@@ -1,5 +1,5 @@
 use ::parquet::arrow::ArrowWriter;
-use arrow::array::{ArrayRef, Float64Array, StringArray};
+use arrow::array::{ArrayRef, Float64Array, StringArray, Time64MicrosecondArray};
 
 use super::*;
 
@@ -34,4 +34,12 @@ fn a_table_is_inferred_from_the_schema() {
         created(file([1.5, 2.0], ["1", "2"]), InputOptions::default()).unwrap(),
         "ID,day\n1.5,1\n2.0,2\n"
     );
+}
+
+#[test]
+fn a_time_that_is_too_fine_names_a_remedy_that_works() {
+    let times: ArrayRef = Arc::new(Time64MicrosecondArray::from(vec![1]));
+    let file = encode(&RecordBatch::try_from_iter([("at", times)]).unwrap());
+    assert_refused(&file, &table(&[("at", DataType::Time(3))], &[]), &["milliseconds", "STRING"]);
+    assert_eq!(loaded(&file, &table(&[("at", DataType::String)], &[])), "at\n00:00:00.000001\n");
 }

@@ -134,7 +134,7 @@ impl Number {
     }
 
     /// The mantissa and exponent without trailing zeros.
-    fn significant(self) -> (u128, i32) {
+    pub fn significant(self) -> (u128, i32) {
         let (mut mantissa, mut exponent) = (self.mantissa, self.exponent);
         while mantissa != 0 && mantissa.is_multiple_of(10) {
             (mantissa, exponent) = (mantissa / 10, exponent + 1);

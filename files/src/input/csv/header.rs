@@ -4,42 +4,32 @@ use std::cmp::Reverse;
 
 use lough_common::{Error, Result};
 
-use super::record::{Dialect, Record};
-use crate::DecimalMark;
+use super::doubt;
+use super::record::Dialect;
+use super::sample::{Row, SAMPLE_ROWS, Sample};
 use crate::input::InputOptions;
 use crate::input::sink::Slot;
 use crate::input::text::Text;
 use crate::names::Names;
-use crate::value::Number;
 
 /// In order of preference.
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const SAMPLE_ROWS: usize = 50;
-/// A sample is cut short here, if it has a row.
-const SAMPLE_BYTES: usize = 1 << 20;
 
-/// The first rows that are not empty, as one delimiter splits them.
-struct Sample {
-    delimiter: u8,
-    rows: Vec<Row>,
-    /// More text would add nothing to it.
-    is_full: bool,
+/// The lines above a CSV header that were skipped as a title. Each is given by its number and its text.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Titles {
+    /// The lines that were skipped.
+    pub skipped: Vec<String>,
+    /// The line that was taken as the header.
+    pub header: String,
 }
 
-struct Row {
-    /// The bytes and the lines before it.
-    start: (usize, u64),
-    cells: Vec<String>,
-    padded: bool,
-}
-
-/// Consumes what stands above the header. Returns the dialect and the number of title lines, or
-/// `None` if there is no row at all.
+/// Consumes what stands above the header. Returns `None` if there is no row at all.
 pub(super) fn find(
     text: &mut Text,
     options: &InputOptions,
     columns: Option<&Names>,
-) -> Result<Option<(Dialect, usize)>> {
+) -> Result<Option<(Dialect, Option<Titles>)>> {
     let is_given = options.header_line.is_some();
     skip_to_line(text, options.header_line.map_or(1, u64::from))?;
     let delimiters = options.delimiter.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter.0]);
@@ -51,16 +41,22 @@ pub(super) fn find(
         let candidates = if is_given { 1 } else { SAMPLE_ROWS };
         let found = match columns.and_then(|columns| by_names(&samples, columns, candidates)) {
             Some(found) => found,
-            None if is_complete => by_shape(&samples, is_given),
+            None if is_complete => match by_shape(&samples, is_given) {
+                // A table that exists refuses a wrong header by its names.
+                found if is_given || columns.is_some() => found,
+                (index, chosen) => (index, doubt::settle(&samples[index].rows, chosen)?),
+            },
             None => {
                 text.extend()?;
                 continue;
             }
         };
-        let (sample, titles) = (&samples[found.0], found.1);
-        let Some(&Row { start: (bytes, lines), padded, .. }) = sample.rows.get(titles) else {
+        let (sample, position) = (&samples[found.0], found.1);
+        let Some(header @ &Row { start: (bytes, lines), padded, .. }) = sample.rows.get(position) else {
             return Ok(None);
         };
+        let skipped = sample.rows[..position].iter().map(Row::to_string).collect();
+        let titles = (position > 0).then(|| Titles { skipped, header: header.to_string() });
         text.consume_lines(bytes, lines);
         return Ok(Some((Dialect { delimiter: sample.delimiter, padded }, titles)));
     }
@@ -108,31 +104,6 @@ fn by_shape(samples: &[Sample], is_given: bool) -> (usize, usize) {
 }
 
 impl Sample {
-    fn new(text: &Text, delimiter: u8) -> Self {
-        let (mut rows, mut record, mut start) = (Vec::new(), Record::default(), (0, 0));
-        let is_full =
-            |rows: &[Row], bytes| rows.len() == SAMPLE_ROWS || (bytes > SAMPLE_BYTES && !rows.is_empty());
-        while !is_full(&rows, start.0) {
-            let rest = &text.rest()[start.0..];
-            match record.split(rest, text.is_whole, Dialect { delimiter, padded: true }) {
-                Ok(false) => break,
-                Ok(true) if record.is_empty(rest) => {}
-                Ok(true) => {
-                    let padded = record.spans.len() > 1 && record.spans[1..].iter().all(|span| span.indented);
-                    rows.push(Row { start, cells: record.texts(rest), padded });
-                }
-                // With this delimiter it is no record, but it may be a title.
-                Err(_) => {
-                    let line = rest.split_inclusive('\n').next().unwrap_or(rest);
-                    rows.push(Row { start, cells: vec![line.trim().to_owned()], padded: false });
-                    (record.bytes, record.lines) = (line.len(), 1);
-                }
-            }
-            start = (start.0 + record.bytes, start.1 + record.lines);
-        }
-        Self { delimiter, is_full: is_full(&rows, start.0), rows }
-    }
-
     /// How many rows have the commonest number of cells above one, and that number.
     fn usual_width(&self) -> Option<(usize, usize)> {
         let widths = || self.rows.iter().map(|row| row.cells.len()).filter(|&width| width > 1);
@@ -153,19 +124,5 @@ impl Sample {
             _ if wide.numbers() == wide.extent() => 0,
             _ => first_wide,
         }
-    }
-}
-
-impl Row {
-    /// How many cells there are up to the last that is not blank.
-    fn extent(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn numbers(&self) -> usize {
-        let is_number = |cell: &&String| {
-            [DecimalMark::Point, DecimalMark::Comma].iter().any(|&mark| Number::read(cell, mark).is_some())
-        };
-        self.cells.iter().filter(is_number).count()
     }
 }

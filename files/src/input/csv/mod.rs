@@ -1,10 +1,13 @@
 //! Reads delimited text under a header.
 
+mod doubt;
 mod header;
 mod record;
+mod sample;
 
 use lough_common::{Error, Result, RowKind};
 
+pub use self::header::Titles;
 use self::record::{Dialect, Record};
 use super::sink::{Slot, distinct_slots};
 use super::text::Text;
@@ -23,14 +26,14 @@ struct Reader<'a> {
     scratch: String,
 }
 
-/// Returns how many lines of title stood above the header. `columns` are the table's, if it exists.
+/// Returns the title that stood above the header. `columns` are the table's, if it exists.
 pub(super) fn read(
     mut text: Text,
     options: &InputOptions,
     columns: Option<&Names>,
     sink: &mut impl Sink,
-) -> Result<usize> {
-    let Some((dialect, titles)) = header::find(&mut text, options, columns)? else { return Ok(0) };
+) -> Result<Option<Titles>> {
+    let Some((dialect, titles)) = header::find(&mut text, options, columns)? else { return Ok(None) };
     if dialect.delimiter == b';' {
         sink.let_points_group();
     }
@@ -43,6 +46,11 @@ pub(super) fn read(
         let kind = reader.row(sink).map_err(|error| reader.text.at_line(error))?;
         sink.end_row(kind, reader.text.line)?;
     }
+    let columns = reader.slots.iter().filter_map(|slot| match slot {
+        Some(Slot::Column(position)) => Some(*position),
+        _ => None,
+    });
+    sink.arrange(columns.collect());
     Ok(titles)
 }
 
@@ -84,8 +92,9 @@ impl Reader<'_> {
             let remedy =
                 if surplus.is_empty() { "" } else { "; put quotes around a cell that holds the delimiter" };
             return Err(Error::invalid(format!(
-                "the header has {} cells, and the row {} has {}{remedy}",
+                "the header has {} cell{}, and the row {} has {}{remedy}",
                 self.slots.len(),
+                if self.slots.len() == 1 { "" } else { "s" },
                 excerpt(text[..self.record.bytes].trim_end()),
                 spans.len(),
             )));
