@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lough_common::wire::{Reply, Request};
-use lough_common::{Result, Table, TableDefinition, TableName};
+use lough_common::{Field, Result, Table, TableDefinition, TableName};
 
 use crate::Client;
 use crate::conversation::expect_reply;
@@ -27,6 +27,13 @@ impl Client {
     /// Creates a table. Fails with `AlreadyExists` if there is one.
     pub async fn create_table(&self, name: &TableName, definition: TableDefinition) -> Result<Arc<Table>> {
         let reply = self.converse().ask(Request::CreateTable { name: name.clone(), definition }).await?;
+        expect_reply!(reply.message, Reply::Table(table) => table)
+    }
+
+    /// Adds nullable columns after the last, and returns the table as it then is. Producers and
+    /// consumers of the table as it was go on working, without the new columns.
+    pub async fn add_columns(&self, name: &TableName, fields: Vec<Field>) -> Result<Arc<Table>> {
+        let reply = self.converse().ask(Request::AddColumns { name: name.clone(), fields }).await?;
         expect_reply!(reply.message, Reply::Table(table) => table)
     }
 

@@ -31,7 +31,8 @@ impl Client {
     }
 
     async fn begin_with(&self, table: &Arc<Table>, exclusive: bool) -> Result<Transaction> {
-        let (_, conversation) = self.query(Request::Begin { table: table.id, exclusive }).await?;
+        let (_, conversation) =
+            self.query(Request::Begin { table: table.id, schema: table.schema.id(), exclusive }).await?;
         Ok(Transaction { conversation, encoder: Encoder::new(table.clone()), broken: false })
     }
 }

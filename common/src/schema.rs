@@ -24,10 +24,11 @@ pub const RESERVED_COLUMNS: &[&str] = &[
 /// A checked set of columns, with ids assigned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schema {
-    id: SchemaId,
     fields: Vec<Field>,
     primary_key: Vec<usize>,
     highest_field_id: FieldId,
+    /// How many columns each earlier version had. Columns are only ever added at the end.
+    earlier_widths: Vec<usize>,
 }
 
 impl Schema {
@@ -43,7 +44,8 @@ impl Schema {
             )));
         }
         let highest_field_id = FieldId(next_id - 1);
-        let mut schema = Self { id: SchemaId(0), fields, primary_key: Vec::new(), highest_field_id };
+        let mut schema =
+            Self { fields, primary_key: Vec::new(), highest_field_id, earlier_widths: Vec::new() };
         schema.primary_key = schema.key_columns("primary key", primary_key)?;
         for &column in &schema.primary_key {
             schema.fields[column].nullable = false;
@@ -51,9 +53,36 @@ impl Schema {
         Ok(schema)
     }
 
+    /// The next version, with more columns at the end. They are null in the rows that are there.
+    pub fn with_columns(&self, added: &[Field]) -> Result<Self> {
+        if added.is_empty() || added.iter().any(|field| !field.nullable) {
+            return Err(Error::invalid(
+                "a column that is added must allow nulls, since the table's rows have no value for it",
+            ));
+        }
+        let earlier_widths = [&self.earlier_widths[..], &[self.fields.len()]].concat();
+        Ok(Self { earlier_widths, ..self.with_fields([&self.fields, added].concat())? })
+    }
+
+    /// This or an earlier version.
+    pub fn version(&self, id: SchemaId) -> Result<Self> {
+        let Some(&width) = self.earlier_widths.get(id.0 as usize) else { return Ok(self.clone()) };
+        Ok(Self {
+            earlier_widths: self.earlier_widths[..id.0 as usize].into(),
+            ..self.with_fields(self.fields[..width].into())?
+        })
+    }
+
+    /// Numbering is depth first, so a field has the same id in any list that starts with the same fields.
+    fn with_fields(&self, fields: Vec<Field>) -> Result<Self> {
+        let key: Vec<String> =
+            self.primary_key.iter().map(|&column| self.fields[column].name.clone()).collect();
+        Self::new(fields, &key)
+    }
+
     /// This version's id.
     pub fn id(&self) -> SchemaId {
-        self.id
+        SchemaId(self.earlier_widths.len() as u32)
     }
 
     /// The columns, in order.
@@ -81,12 +110,10 @@ impl Schema {
 
     /// The given columns, in the given order.
     pub fn project(&self, columns: &[usize]) -> Result<Projection> {
-        let field = |&column: &usize| {
-            self.fields
-                .get(column)
-                .ok_or_else(|| Error::invalid(format!("there is no column number {column}")))
-        };
-        Ok(Projection::new(columns.iter().map(field).collect::<Result<Vec<_>>>()?.into_iter().cloned()))
+        if let Some(column) = columns.iter().find(|&&column| column >= self.fields.len()) {
+            return Err(Error::invalid(format!("there is no column number {column}")));
+        }
+        Ok(self.projection(columns.iter().copied(), false))
     }
 
     /// The columns with these ids, in the given order.
@@ -100,18 +127,33 @@ impl Schema {
 
     /// Every column, as readers get them.
     pub fn all(&self) -> Projection {
-        Projection::new(self.fields.iter().cloned())
+        self.projection(0..self.fields.len(), false)
     }
 
     /// The primary key's columns.
     pub fn key(&self) -> Projection {
-        Projection::new(self.primary_key.iter().map(|&column| self.fields[column].clone()))
+        self.projection(self.primary_key.iter().copied(), false)
     }
 
     /// Every column, as writers send them: all nullable, since a delete needs only its key.
     /// [`Changes::check`](crate::Changes::check) enforces `NOT NULL` on the other rows.
     pub fn for_writes(&self) -> Projection {
-        Projection::new(self.fields.iter().map(|field| Field { nullable: true, ..field.clone() }))
+        self.projection(0..self.fields.len(), true)
+    }
+
+    fn projection(&self, columns: impl Iterator<Item = usize> + Clone, all_nullable: bool) -> Projection {
+        let fields = columns.clone().map(|column| &self.fields[column]);
+        let arrow: Vec<_> = fields
+            .clone()
+            .map(|field| field.to_arrow().with_nullable(field.nullable || all_nullable))
+            .collect();
+        let added_in =
+            |column| SchemaId(self.earlier_widths.partition_point(|&width| width <= column) as u32);
+        Projection {
+            ids: fields.map(|field| field.id).collect(),
+            added_in: columns.map(added_in).collect(),
+            arrow: Arc::new(ArrowSchema::new(arrow)),
+        }
     }
 
     /// Resolves columns that are hashed and compared.
@@ -138,15 +180,12 @@ impl Schema {
 #[derive(Clone, Debug)]
 pub struct Projection {
     ids: Arc<[FieldId]>,
+    /// The first version of the schema that has each column.
+    pub(crate) added_in: Arc<[SchemaId]>,
     arrow: SchemaRef,
 }
 
 impl Projection {
-    fn new(fields: impl Iterator<Item = Field>) -> Self {
-        let (ids, arrow): (Vec<_>, Vec<_>) = fields.map(|field| (field.id, field.to_arrow())).unzip();
-        Self { ids: ids.into(), arrow: Arc::new(ArrowSchema::new(arrow)) }
-    }
-
     /// The columns' ids.
     pub fn ids(&self) -> &[FieldId] {
         &self.ids

@@ -13,7 +13,7 @@ use lough_common::{ProducerId, Sequence};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use crate::fixture::{Fixture, Site, files};
+use crate::fixture::{Fixture, Site, files, lines};
 use crate::pairs::{self, KEYED, LOG, pairs};
 use crate::simulated_disk::SimulatedDisk;
 use crate::switchboard::Switchboard;
@@ -313,6 +313,25 @@ async fn when_the_second_checkpoint_fails_the_first_still_restores_every_key() {
             .unwrap();
         assert_eq!(pairs::of(&found.rows), [pairs(10..50, "old"), pairs(50..150, "new")].concat());
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_column_added_since_the_last_checkpoint_keeps_its_values_in_key_state() {
+    let (site, mut disk) = simulated();
+    let fixture = site.start().await;
+    let before = fixture.create("t", KEYED).await;
+    fixture.write(&before, &pairs(0..2, "v")).await;
+    fixture.node.checkpoint().await.unwrap();
+    fixture.sql("ALTER TABLE db.t ADD (w INT, x INT); UPDATE db.t SET w = 7 WHERE k = 1").await;
+    assert_eq!(fixture.client.begin_exclusive(&before).await.err().unwrap().kind(), ErrorKind::Conflict);
+
+    let fixture = crash(fixture, &mut disk).await;
+    let (after, keys) = (
+        fixture.client.table(&before.name).await.unwrap(),
+        pairs::batch(&pairs(0..2, "")).project(&[0]).unwrap(),
+    );
+    assert_eq!(lines(&[fixture.client.lookup(&after, &keys).await.unwrap().rows]), ["0,v0,,", "1,v1,7,"]);
+    assert_eq!(lines(&[fixture.client.lookup(&before, &keys).await.unwrap().rows]), ["0,v0", "1,v1"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

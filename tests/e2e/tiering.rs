@@ -146,6 +146,35 @@ async fn a_table_made_again_during_a_commit_has_none_of_the_old_rows() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_column_added_in_mid_round_reaches_the_lake() {
+    for definition in [KEYED, LOG] {
+        let fixture = Fixture::start().await;
+        let table = fixture.create("t", definition).await;
+        fixture.write(&table, &pairs(0..2, "v")).await;
+        let resume = paused_worker(&fixture, &table, "manifest/").await;
+        fixture
+            .sql("ALTER TABLE db.t ADD COLUMN w ROW<n INT>; INSERT INTO db.t VALUES (2, 'v2', ROW(20))")
+            .await;
+        // A producer from before the change goes on working.
+        fixture.write(&table, &pairs(3..4, "v")).await;
+        resume().await.unwrap();
+
+        let expected = ["0,v0,", "1,v1,", "2,v2,20", "3,v3,"];
+        let query = |table: &str| format!("SELECT k, v, w.n FROM db.{table} ORDER BY k");
+        assert_eq!(fixture.sql(&query("t")).await, expected);
+        let fixture = fixture.restart().await;
+        for step in ["tier", "compact"] {
+            assert_eq!(
+                fixture.sql(&format!("CALL sys.{step}('db.t'); {}", query("\"t$lake\""))).await,
+                expected
+            );
+            assert_eq!(fixture.sql("SELECT count(w) FROM db.t").await, ["1"]);
+        }
+        assert_eq!(fixture.lake(&table).await, pairs(0..4, "v"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_log_deletes_keys_inside_the_lakes_range_and_adds_keys_beyond_it() {
     let fixture = Fixture::start().await;
     let table = fixture.create("t", &format!("{KEYED} WITH ('bucket' = '2')")).await;

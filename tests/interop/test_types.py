@@ -105,3 +105,15 @@ def test_paimon_finds_a_key_of_every_type_in_its_bucket(node, tmp_path):
         for read in readers:
             for key in rows["k"]:
                 assert_same_rows(read(node.profile["warehouse"], name, "k", key), rows.filter(pc.field("k") == key))
+
+
+@pytest.mark.parametrize("key", ["", ", PRIMARY KEY (id) NOT ENFORCED"])
+def test_paimon_reads_files_from_before_and_after_a_column_was_added(node, key):
+    tier = "CALL sys.tier('db.t')"
+    node.sql(f"CREATE DATABASE db; CREATE TABLE db.t (id BIGINT{key}); INSERT INTO db.t VALUES (1), (2); {tier}")
+    node.sql("ALTER TABLE db.t ADD city STRING; ALTER TABLE db.t ADD tags ARRAY<STRING>")
+    node.sql(f"INSERT INTO db.t VALUES (3, 'Cork', ARRAY['a']); {tier}")
+    expected = pa.table({"id": [1, 2, 3], "city": [None, None, "Cork"], "tags": [None, None, ["a"]]})
+    for read in READERS:
+        assert_same_rows(read(node.profile["warehouse"], "t"), expected)
+        assert_same_rows(read(node.profile["warehouse"], "t", "city", pa.scalar("Cork")), expected.slice(2))

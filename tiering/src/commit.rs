@@ -100,6 +100,15 @@ impl Committer {
         Version::load(&self.folder, &self.table, state.committed.as_ref().map(|last| last.id)).await
     }
 
+    /// Puts the schemas up to `table`'s in the lake. That has to come before any file that uses one.
+    pub async fn publish_schemas(&self, table: &Table) -> Result<()> {
+        let published = self.folder.publish_schemas(table).await;
+        if table.schema.id().0 > 0 && self.is_dropped().await {
+            self.folder.retract_schemas(table).await?;
+        }
+        published
+    }
+
     /// Whether the catalog says that the table is gone.
     pub async fn is_dropped(&self) -> bool {
         self.client.lake_state(self.table.id).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)

@@ -48,6 +48,9 @@ impl Worker {
             let finished = self.prepare().await?;
             self.wait_for_overdue_compaction().await?;
             let (started, view) = (Instant::now(), client.view(table.id).await?);
+            // A column that is added from here on is in none of this round's rows.
+            let table = &view.table;
+            self.committer.publish_schemas(table).await?;
             let lanes = round::lanes(table, &view);
             if lanes.is_empty() {
                 return Ok(finished);
@@ -70,7 +73,7 @@ impl Worker {
 
     /// Compacts until nothing is left to do, or until new rows have come in behind a compaction.
     pub async fn compact(&self, extent: Extent) -> Result<Option<SnapshotId>> {
-        let Committer { folder, table, .. } = &self.committer;
+        let Committer { client, folder, table } = &self.committer;
         let _turn = self.tiering.turns.take(Turn::Compaction(table.id)).await;
         let mut last_commit = None;
         loop {
@@ -79,6 +82,9 @@ impl Worker {
             if last_commit.as_ref().is_some_and(|(_, offsets)| *offsets != version.offsets) {
                 break;
             }
+            // Fetched after the version, so that no rewrite drops a column that a file has.
+            let table = &client.view(table.id).await?.table.clone();
+            self.committer.publish_schemas(table).await?;
             let (planned, files) = (table.clone(), version.files);
             let (steps, mut files) = compute(move || {
                 let mut steps = Vec::new();

@@ -1,6 +1,6 @@
 //! Turns rows into a batch and back.
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 
 use super::buffer::{BufferReader, BufferWriter};
 use super::{Batch, BodyWriter, Compression, Header, KINDS_SECTION, Section, column};
@@ -32,7 +32,8 @@ impl Batch {
         Ok(body.finish(Header { row_count: changes.len() as u32, ..header }))
     }
 
-    /// Decodes the projection's columns. Whatever the bytes are, the result is valid Arrow data of
+    /// Decodes the projection's columns. One that was added after the batch was written is null.
+    /// Whatever the bytes are, the result is valid Arrow data of
     /// bounded size, or an error.
     pub fn decode(&self, columns: &Projection) -> Result<Changes> {
         let len = self.header.row_count as usize;
@@ -48,7 +49,13 @@ impl Batch {
         // Twice the limit, because a reader also counts the null bitmaps and its own scratch space.
         let mut budget_bytes = 2 * limits::DECODED_BATCH_BYTES;
         let mut arrays = Vec::with_capacity(columns.ids().len());
-        for (id, field) in columns.ids().iter().zip(columns.arrow().fields()) {
+        for ((id, field), added_in) in
+            columns.ids().iter().zip(columns.arrow().fields()).zip(&*columns.added_in)
+        {
+            if *added_in > self.header.schema {
+                arrays.push(new_null_array(field.data_type(), len));
+                continue;
+            }
             let section = find(id.0)
                 .ok_or_else(|| Error::damaged(format!("a batch lacks column {:?}", field.name())))?;
             let mut buffers = BufferReader::new(content(section)?, &mut budget_bytes);
@@ -67,11 +74,13 @@ impl Batch {
         )
     }
 
-    /// Whether the batch has a section for each of these columns and, row kinds aside, no other.
+    /// Whether the batch has a section for each of these columns that its schema has and, row kinds
+    /// aside, no other.
     pub fn has_exactly(&self, columns: &Projection) -> bool {
-        let ids = self.sections().map(|section| section.id);
-        let expected = || columns.ids().iter().map(|id| id.0);
-        let with_kinds = usize::from(self.section_count) > columns.ids().len();
-        ids.eq(expected().chain(with_kinds.then_some(KINDS_SECTION)))
+        let count = columns.added_in.partition_point(|&added_in| added_in <= self.header.schema);
+        let with_kinds = usize::from(self.section_count) > count;
+        let expected =
+            columns.ids()[..count].iter().map(|id| id.0).chain(with_kinds.then_some(KINDS_SECTION));
+        self.sections().map(|section| section.id).eq(expected)
     }
 }

@@ -1,9 +1,11 @@
 //! Where a table's lake stands against its log.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, SnapshotId, TableId, TableName};
+use crate::{Offset, SnapshotId, Table, TableId, TableName};
 
 /// One moment in a table's log. It never falls inside a batch or an all-or-nothing write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ pub struct LakeState {
 /// A table at one moment: a lake snapshot, and the log from there to `end`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableView {
+    /// The table, with every column that a row in the view has.
+    pub table: Arc<Table>,
     /// The lake half, if there is one yet.
     pub lake: Option<LakeSnapshot>,
     /// Where the log half starts in each bucket: the lake's offsets, or else the start of the log.

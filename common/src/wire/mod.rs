@@ -19,7 +19,8 @@ pub use ipc::{decode_ipc, encode_ipc};
 pub use lake::{DroppedLake, LakeSnapshot, LakeState, LakeTask, LogPosition, Reservation, TableView};
 
 use crate::{
-    BucketId, FieldId, Offset, Result, Sequence, SnapshotId, Table, TableDefinition, TableId, TableName,
+    BucketId, Field, FieldId, Offset, Result, SchemaId, Sequence, SnapshotId, Table, TableDefinition,
+    TableId, TableName,
 };
 
 /// The protocol's name and version, as TLS negotiates it.
@@ -64,6 +65,8 @@ pub enum Request {
     CreateTable { name: TableName, definition: TableDefinition },
     /// [`Reply::Done`].
     DropTable { name: TableName },
+    /// Adds nullable columns after the last. [`Reply::Table`].
+    AddColumns { name: TableName, fields: Vec<Field> },
     /// [`Reply::Tables`].
     ListTables { database: String },
     /// [`Reply::Table`].
@@ -74,9 +77,10 @@ pub enum Request {
     /// may come before this one is answered, and are answered in order. [`Reply::Appended`].
     Append { table: TableId, follows: Vec<Option<Sequence>> },
 
-    /// Starts an all-or-nothing write. If `exclusive`, the table's other writers wait until it ends.
+    /// Starts an all-or-nothing write. If `exclusive`, the table's other writers wait until it ends,
+    /// and `schema` has to be the newest, or rows that are written back would lose their new columns.
     /// [`Reply::Done`].
-    Begin { table: TableId, exclusive: bool },
+    Begin { table: TableId, schema: SchemaId, exclusive: bool },
     /// Adds the frame's batches to the write that this conversation began. [`Reply::Done`].
     Stage,
     /// Makes all that was staged visible at once. [`Reply::Done`].

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lough_common::wire::{DroppedLake, LakeState, Reservation};
-use lough_common::{Error, Result, SnapshotId, Table, TableId, TableName, check_name};
+use lough_common::{Error, Field, Result, SnapshotId, Table, TableId, TableName, check_name};
 use serde::{Deserialize, Serialize};
 
 use crate::shard::TransactionId;
@@ -30,6 +30,7 @@ pub(crate) enum CatalogCommand {
     Decide(TableId, TransactionId),
     /// A decided transaction is merged whole.
     Complete(TransactionId),
+    AddColumns(TableName, Vec<Field>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +91,7 @@ impl Catalog {
             CatalogCommand::CreateDatabase(name) => self.create_database(name)?,
             CatalogCommand::DropDatabase { name, cascade } => self.drop_database(name, *cascade)?,
             CatalogCommand::CreateTable(table) => self.create_table(table)?,
+            CatalogCommand::AddColumns(name, fields) => self.add_columns(name, fields)?,
             CatalogCommand::DropTable(name) => self.drop_table(self.named(name)?.table.id),
             CatalogCommand::ReserveSnapshot(table, reservation) => self.reserve(*table, reservation)?,
             CatalogCommand::ConfirmSnapshot(table, snapshot) => self.confirm(*table, *snapshot)?,
@@ -141,6 +143,13 @@ impl Catalog {
         let next_snapshot = self.first_snapshots.get(name).copied().unwrap_or(SnapshotId(1));
         let lake = LakeState { committed: None, pending: None, next_snapshot };
         self.tables.insert(table.id, CatalogTable { table: table.clone(), lake });
+        Ok(())
+    }
+
+    fn add_columns(&mut self, name: &TableName, fields: &[Field]) -> Result<()> {
+        let table = &self.named(name)?.table;
+        let table = Arc::new(Table { schema: table.schema.with_columns(fields)?, ..Table::clone(table) });
+        self.tables.entry(table.id).and_modify(|entry| entry.table = table);
         Ok(())
     }
 

@@ -34,7 +34,8 @@ impl Core {
 }
 
 fn find(open: &OpenTable, keys: &Batch) -> Result<Frame<Reply>> {
-    let table = &open.table;
+    let layout = open.layout();
+    let table = &layout.table;
     let keys = keys.decode(&open.key_columns).map_err(Error::invalid)?;
     let (columns, len) = (keys.rows().columns(), keys.len());
     let key_column =
@@ -62,7 +63,7 @@ fn find(open: &OpenTable, keys: &Batch) -> Result<Frame<Reply>> {
     // A drop empties key state, and that must not pass for a miss.
     open.check_not_dropped()?;
 
-    let rows = Changes::inserts(row::decode(found.iter().collect(), open.columns.arrow())?);
+    let rows = Changes::inserts(row::decode(found.iter().collect(), layout.columns.arrow())?);
     let compression = if found.size_bytes() < LEAST_COMPRESSED_BYTES {
         Compression::None
     } else {
@@ -71,7 +72,7 @@ fn find(open: &OpenTable, keys: &Batch) -> Result<Frame<Reply>> {
     let batch = Batch::encode(
         Header { schema: table.schema.id(), ..Header::default() },
         &rows,
-        &open.columns,
+        &layout.columns,
         compression,
     )?;
     Ok(Frame { message: Reply::Found(present), batches: vec![batch] })

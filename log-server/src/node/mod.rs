@@ -110,7 +110,7 @@ impl Node {
 impl Core {
     /// A table that is in the catalog.
     fn table(&self, id: TableId) -> Result<Arc<OpenTable>> {
-        let open = self.tables.get(id, || Ok(self.catalog.read().get(id)?.table.clone()))?;
+        let open = self.tables.get(|| Ok(self.catalog.read().get(id)?.table.clone()))?;
         open.check_not_dropped()?;
         Ok(open)
     }

@@ -52,7 +52,10 @@ impl Core {
             let hold = holds.hold(open.table.buckets().zip(start.iter().copied()));
             (lake, start, hold)
         };
-        Ok((TableView { lake, start, end: self.position(&open).await? }, hold))
+        let end = self.position(&open).await?;
+        // Last, so that no row before `end` has a column that it lacks.
+        let table = self.catalog.read().get(table)?.table.clone();
+        Ok((TableView { table, lake, start, end }, hold))
     }
 
     async fn position(&self, open: &OpenTable) -> Result<lough_common::wire::LogPosition> {
@@ -114,7 +117,7 @@ impl Scan {
         if columns.as_ref().is_some_and(|columns| columns.len() > lough_common::limits::FIELDS) {
             return Err(Error::invalid("a read names too many columns"));
         }
-        table.schema.positions_of(columns.as_deref().unwrap_or_default())?;
+        open.layout().table.schema.positions_of(columns.as_deref().unwrap_or_default())?;
         let mut stretches = Vec::new();
         for BucketRange { bucket, start, end } in ranges {
             let log_end = open.bucket(bucket)?.log.end();

@@ -149,8 +149,9 @@ async fn rebuild_keys(core: &Arc<Core>) -> Result<()> {
     tracing::warn!("the key state is missing or out of date; rebuilding it from the lake and the log");
     let session = Arc::new(Session { core: core.clone(), principal: Principal::Node, sql: None });
     for open in core.tables.all().into_iter().filter(|open| open.table.is_keyed()) {
-        let columns = (0..open.table.schema.fields().len()).collect();
-        let mut snapshot = core.snapshots.read(session.clone(), open.table.clone(), columns).await?;
+        let table = open.layout().table.clone();
+        let columns = (0..table.schema.fields().len()).collect();
+        let mut snapshot = core.snapshots.read(session.clone(), table, columns).await?;
         while let Some(rows) = snapshot.rows.try_next().await? {
             let (open, state) = (open.clone(), core.tables.keys.clone());
             offload::blocking(move || {

@@ -74,12 +74,19 @@ impl Session {
                     core.drop_tables(CatalogCommand::DropTable(name)).await,
                 )
                 .map(done)?,
+            Request::AddColumns { name, fields } => {
+                let added = core.change_catalog(CatalogCommand::AddColumns(name.clone(), fields)).await;
+                self.logged("added columns to", &name, added)?;
+                Reply::Table(core.catalog.read().named(&name)?.table.clone())
+            }
             Request::ListDatabases => Reply::Databases(core.catalog.read().databases()),
             Request::ListTables { database } => Reply::Tables(core.catalog.read().tables_in(&database)?),
             Request::GetTable { name } => Reply::Table(core.catalog.read().named(&name)?.table.clone()),
 
             Request::Append { .. } => return Ok(core.appends(stream::iter([Ok(first)]).chain(rest).boxed())),
-            Request::Begin { table, exclusive } => return Ok(core.transact(table, exclusive, rest)),
+            Request::Begin { table, schema, exclusive } => {
+                return Ok(core.transact(table, schema, exclusive, rest));
+            }
 
             Request::Read { table, ranges, columns } => return core.read(table, ranges, columns),
             Request::Offsets { table, seek } => Reply::Offsets(core.offsets(table, seek).await?),

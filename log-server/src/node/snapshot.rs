@@ -24,8 +24,9 @@ impl Core {
     ) -> Replies {
         Box::pin(async_stream::try_stream! {
             let open = self.table(table)?;
-            let schema = &open.table.schema;
-            let positions = schema.positions_of(columns.as_deref().unwrap_or(open.columns.ids()))?;
+            let layout = open.layout();
+            let schema = &layout.table.schema;
+            let positions = schema.positions_of(columns.as_deref().unwrap_or(layout.columns.ids()))?;
             let (earliest, _hold) = {
                 let mut holds = open.holds.lock();
                 let earliest: Vec<Offset> = open.table.buckets().map(|bucket| open.earliest(&holds, bucket)).collect();
@@ -38,7 +39,7 @@ impl Core {
                 yield Reply::Offsets(earliest).into();
             } else {
                 let projection = schema.project(&positions)?;
-                let mut snapshot = self.snapshots.read(session, open.table.clone(), positions).await?;
+                let mut snapshot = self.snapshots.read(session, layout.table.clone(), positions).await?;
                 yield Reply::Offsets(snapshot.offsets.clone()).into();
                 let (header, compression) = (Header { schema: schema.id(), ..Header::default() }, open.table.options.compression);
                 while let Some(rows) = snapshot.rows.try_next().await? {

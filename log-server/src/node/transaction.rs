@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use lough_common::batch::Batch;
 use lough_common::service::{Replies, Requests};
 use lough_common::wire::{Reply, Request};
-use lough_common::{Error, ErrorKind, Result, TableId};
+use lough_common::{Error, ErrorKind, Result, SchemaId, TableId};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
 use super::Core;
@@ -43,11 +43,12 @@ impl Core {
     pub(super) fn transact(
         self: Arc<Self>,
         table: TableId,
+        schema: SchemaId,
         exclusive: bool,
         mut requests: Requests,
     ) -> Replies {
         Box::pin(async_stream::try_stream! {
-            let mut transaction = Transaction::begin(self, table, exclusive).await?;
+            let mut transaction = Transaction::begin(self, table, schema, exclusive).await?;
             yield Reply::Done.into();
             while let Some(frame) = requests.try_next().await? {
                 match frame.message {
@@ -104,7 +105,7 @@ impl Core {
 }
 
 impl Transaction {
-    async fn begin(core: Arc<Core>, table: TableId, exclusive: bool) -> Result<Self> {
+    async fn begin(core: Arc<Core>, table: TableId, schema: SchemaId, exclusive: bool) -> Result<Self> {
         let open = core.table(table)?;
         core.wait_for_tiering(&open, PATIENCE).await?;
         let alone = async || {
@@ -113,6 +114,12 @@ impl Transaction {
                 .map_err(|_| held_exclusively(&open))
         };
         let exclusive = if exclusive { Some(alone().await?) } else { None };
+        if exclusive.is_some() && core.table(table)?.layout().table.schema.id() != schema {
+            return Err(Error::conflict(format!(
+                "a column has just been added to {}; try again",
+                open.table.name
+            )));
+        }
         Ok(Self { core, id: TransactionId(rand::random()), open, exclusive, undecided_rows: false })
     }
 

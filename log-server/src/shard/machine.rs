@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lough_common::clock::now_ms;
 use lough_common::merge::KeyUpdates;
-use lough_common::{BucketId, Error, Result, Table, TableId};
+use lough_common::{BucketId, Error, Result, SchemaId, Table, TableId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,8 @@ pub(crate) struct ShardMachine {
     placement: Placement,
     producer_expiry: Duration,
     tables: Arc<Tables>,
-    defined: Mutex<BTreeMap<TableId, Arc<OpenTable>>>,
+    /// Each table, with the newest schema that this shard can recover by itself.
+    defined: Mutex<BTreeMap<TableId, (Arc<OpenTable>, SchemaId)>>,
     /// Segments that have been let go since the last capture.
     obsolete: Mutex<Vec<PathBuf>>,
     pub staging: Staging,
@@ -53,14 +54,14 @@ impl ShardMachine {
     ) -> Result<Arc<Self>> {
         let mut defined = BTreeMap::new();
         for (table, buckets) in image.tables {
-            let open = tables.get(table.id, || Ok(table.clone()))?;
+            let open = tables.get(|| Ok(table.clone()))?;
             for BucketImage { bucket, log, producers } in buckets {
                 let bucket = open.bucket(bucket)?;
                 known.extend(bucket.log.restore(log)?);
                 *bucket.producers.lock() = producers;
                 open.written_bytes.fetch_add(bucket.log.position().1, Ordering::Relaxed);
             }
-            defined.insert(table.id, open);
+            defined.insert(table.id, (open, table.schema.id()));
         }
         let staging = Staging::restore(tables.files.clone(), placement.shard, image.staging, known)?;
         Ok(Arc::new(Self {
@@ -73,8 +74,12 @@ impl ShardMachine {
         }))
     }
 
-    pub fn table(&self, id: TableId) -> Option<Arc<OpenTable>> {
-        self.defined.lock().get(&id).cloned()
+    pub fn has_defined(&self, table: &Table) -> bool {
+        self.defined.lock().get(&table.id).is_some_and(|(_, schema)| *schema >= table.schema.id())
+    }
+
+    fn table(&self, id: TableId) -> Option<Arc<OpenTable>> {
+        self.defined.lock().get(&id).map(|(open, _)| open.clone())
     }
 
     /// Forgets every append that was proposed and has not been applied.
@@ -107,7 +112,10 @@ impl ShardMachine {
     fn apply_step(&self, step: &Step) -> Result<()> {
         match step {
             Step::Define(table) => {
-                _ = self.defined.lock().insert(table.id, self.tables.get(table.id, || Ok(table.clone()))?)
+                _ = self
+                    .defined
+                    .lock()
+                    .insert(table.id, (self.tables.get(|| Ok(table.clone()))?, table.schema.id()))
             }
             Step::Append(append) => self.append(append)?,
             Step::Trim(table, bucket, offset) => {
@@ -136,7 +144,10 @@ impl ShardMachine {
             (Some(keys), Some(updates)) => keys.apply(updates),
             (Some(keys), None) => {
                 for batch in &append.batches {
-                    keys.apply(&KeyUpdates::of_changelog(&open.table.schema, &batch.decode(&open.columns)?)?);
+                    keys.apply(&KeyUpdates::of_changelog(
+                        &open.table.schema,
+                        &batch.decode(&open.layout().columns)?,
+                    )?);
                 }
             }
             (None, _) => {}
@@ -157,7 +168,7 @@ impl ShardMachine {
 
     fn drop_table(&self, id: TableId) {
         self.staging.discard(|_, table| table == id);
-        let Some(open) = self.defined.lock().remove(&id) else { return };
+        let Some((open, _)) = self.defined.lock().remove(&id) else { return };
         for (_, bucket) in self.own_buckets(&open) {
             bucket.log.remove(|_| true, &mut self.obsolete.lock());
             bucket.keys.iter().for_each(|keys| keys.discard());
@@ -181,7 +192,7 @@ impl Machine for ShardMachine {
             Capture { obsolete: std::mem::take(&mut self.obsolete.lock()), ..Capture::default() };
         let idle_before_ms = now_ms().saturating_sub_unsigned(self.producer_expiry.as_millis() as u64);
         let mut image = ShardImage { tables: Vec::new(), staging: self.staging.capture(&mut capture) };
-        for open in self.defined.lock().values() {
+        for (open, _) in self.defined.lock().values() {
             let buckets = self.own_buckets(open).map(|(id, bucket)| {
                 let mut producers = bucket.producers.lock();
                 producers.forget_idle(idle_before_ms);
@@ -191,7 +202,7 @@ impl Machine for ShardMachine {
                     producers: producers.clone(),
                 }
             });
-            image.tables.push((open.table.clone(), buckets.collect()));
+            image.tables.push((open.layout().table.clone(), buckets.collect()));
         }
         capture.state = postcard::to_stdvec(&image).map_err(Error::internal)?;
         Ok(capture)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use lough_common::batch::Batch;
-use lough_common::{Error, Offset, Result, TableId, limits};
+use lough_common::{Error, Offset, Result, SchemaId, TableId, limits};
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore, mpsc, oneshot};
 
 use super::sequencer::{self, Origin, Sequenced, Write};
@@ -115,7 +115,7 @@ struct Entry {
     machine: Arc<ShardMachine>,
     leadership: Leadership,
     steps: Vec<Step>,
-    defined: HashSet<TableId>,
+    defined: HashSet<(TableId, SchemaId)>,
     changelog_bytes: usize,
 }
 
@@ -136,9 +136,12 @@ impl Entry {
 
     fn write(&mut self, open: &OpenTable, writes: Vec<Write>) -> Result<Outcomes> {
         open.check_not_dropped()?;
+        let layout = open.layout();
         // This repeats until the first definition is applied, which does no harm.
-        if self.machine.table(open.table.id).is_none() && self.defined.insert(open.table.id) {
-            self.steps.push(Step::Define(open.table.clone()));
+        if !self.machine.has_defined(&layout.table)
+            && self.defined.insert((open.table.id, layout.table.schema.id()))
+        {
+            self.steps.push(Step::Define(layout.table.clone()));
         }
         let is_staged = writes.iter().any(|write| matches!(write.origin, Origin::Staged { .. }));
         if !is_staged && self.changelog_bytes >= limits::REPLACED_BYTES {
@@ -157,7 +160,7 @@ impl Entry {
             }
             let (rows, size_bytes) = (write.batch.header.row_count, write.batch.size_bytes());
             outcomes.push(
-                match sequencer::sequence(open, write, self.leadership.epoch(), &mut budget_bytes) {
+                match sequencer::sequence(open, &layout, write, self.leadership.epoch(), &mut budget_bytes) {
                     Ok(Sequenced::Duplicate(offsets)) => Ok(offsets),
                     Ok(Sequenced::New(append)) => {
                         if append.staged.is_none_or(|part| part.resume_at.is_none()) {
@@ -180,7 +183,7 @@ impl Entry {
     fn stage(&mut self, open: &OpenTable, transaction: TransactionId, batches: Vec<Batch>) -> Result<()> {
         open.check_not_dropped()?;
         for mut batch in batches {
-            sequencer::check(open, &batch)?;
+            sequencer::check(&open.layout(), &batch)?;
             batch.header.producer = Default::default();
             self.steps.push(Step::Stage(transaction, open.table.id, batch));
         }

@@ -12,7 +12,7 @@ use lough_common::{Changes, Error, Offset, Result, Sequence, limits, routing};
 use super::step::MergedPart;
 use super::{Append, TransactionId};
 use crate::keys::KeyReader;
-use crate::tables::{OpenTable, Receipt};
+use crate::tables::{Layout, OpenTable, Receipt};
 
 /// The uncompressed size of a changelog's batches.
 const CHANGELOG_BATCH_BYTES: usize = 1 << 20;
@@ -38,10 +38,10 @@ pub(super) enum Sequenced {
 }
 
 /// Decodes a client's batch, and refuses it unless every later reader will be able to take it.
-pub(super) fn check(open: &OpenTable, batch: &Batch) -> Result<Changes> {
-    let (table, header) = (&*open.table, &batch.header);
+pub(super) fn check(layout: &Layout, batch: &Batch) -> Result<Changes> {
+    let (table, header) = (&*layout.table, &batch.header);
     table.check_bucket(header.bucket)?;
-    if header.schema != table.schema.id() || !batch.has_exactly(&open.write_columns) {
+    if header.schema > table.schema.id() || !batch.has_exactly(&layout.write_columns) {
         return Err(Error::invalid(format!("a batch does not have the columns of {}", table.name)));
     }
     if header.row_count == 0 || batch.size_bytes() > limits::BATCH_BYTES {
@@ -50,7 +50,7 @@ pub(super) fn check(open: &OpenTable, batch: &Batch) -> Result<Changes> {
             limits::BATCH_BYTES >> 20
         )));
     }
-    let changes = batch.decode(&open.write_columns).map_err(Error::invalid)?;
+    let changes = batch.decode(&layout.write_columns).map_err(Error::invalid)?;
     changes.check(table)?;
     KeyUpdates::check_sizes(&table.schema, &changes)?;
     if !table.bucket_key.is_empty()
@@ -68,6 +68,7 @@ pub(super) fn check(open: &OpenTable, batch: &Batch) -> Result<Changes> {
 /// Its changelog is taken out of `budget_bytes`, which must not be zero.
 pub(super) fn sequence(
     open: &OpenTable,
+    layout: &Layout,
     write: Write,
     leader_epoch: u32,
     budget_bytes: &mut usize,
@@ -83,10 +84,10 @@ pub(super) fn sequence(
             if let Some(offsets) = bucket.producers.lock().check(receipts, producer, sequence, follows)? {
                 return Ok(Sequenced::Duplicate(offsets));
             }
-            Some(check(open, &batch)?)
+            Some(check(layout, &batch)?)
         }
         Origin::Staged { merged_rows, .. } => {
-            let whole = bucket.keys.as_ref().map(|_| batch.decode(&open.write_columns)).transpose()?;
+            let whole = bucket.keys.as_ref().map(|_| batch.decode(&layout.write_columns)).transpose()?;
             whole.map(|whole| whole.slice(merged_rows, whole.len() - merged_rows))
         }
     };
@@ -97,7 +98,7 @@ pub(super) fn sequence(
         Some((keys, changes)) => {
             let overlay = proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
             let Merged { writes, changelog, updates } = merge::merge(
-                &open.table.schema,
+                &layout.table.schema,
                 &changes,
                 &mut Prior { overlay, applied: keys.read() },
                 *budget_bytes,
@@ -108,9 +109,14 @@ pub(super) fn sequence(
                 return Err(replaces_too_much());
             }
             let encode = |changes: &Changes| {
-                Batch::encode(batch.header, changes, &open.columns, open.table.options.compression)
+                Batch::encode(
+                    Header { schema: layout.table.schema.id(), ..batch.header },
+                    changes,
+                    &layout.columns,
+                    open.table.options.compression,
+                )
             };
-            let runs = changelog.into_changes(&open.table.schema, CHANGELOG_BATCH_BYTES)?;
+            let runs = changelog.into_changes(&layout.table.schema, CHANGELOG_BATCH_BYTES)?;
             (runs.iter().map(encode).collect::<Result<_>>()?, Some(updates))
         }
     };

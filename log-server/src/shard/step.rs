@@ -16,7 +16,8 @@ pub(crate) struct TransactionId(pub u64);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Step {
-    /// Comes before a table's first append, so that a shard's log can be applied without the catalog.
+    /// Comes before a table's first append with each schema, so that a shard's log can be applied
+    /// without the catalog.
     Define(Arc<Table>),
     Append(Arc<Append>),
     /// Removes a bucket's segments that end by an offset.

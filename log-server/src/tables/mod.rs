@@ -37,12 +37,28 @@ pub(crate) struct Counters {
     pub lookup_keys: metrics::Counter,
 }
 
-pub(crate) struct OpenTable {
+/// A table with one version of its schema, and the projections that every request needs.
+pub(crate) struct Layout {
     pub table: Arc<Table>,
-    pub buckets: Vec<Bucket>,
-    /// The schema's projections, which every request needs.
     pub columns: Projection,
     pub write_columns: Projection,
+}
+
+impl Layout {
+    fn new(table: &Arc<Table>) -> Arc<Self> {
+        Arc::new(Self {
+            table: table.clone(),
+            columns: table.schema.all(),
+            write_columns: table.schema.for_writes(),
+        })
+    }
+}
+
+pub(crate) struct OpenTable {
+    /// The table as it was opened, for all that never changes. Its columns are in [`OpenTable::layout`].
+    pub table: Arc<Table>,
+    layout: Mutex<Arc<Layout>>,
+    pub buckets: Vec<Bucket>,
     pub key_columns: Projection,
     /// Wakes whoever waits for a bucket to grow or the backlog to shrink, also when the table is dropped.
     pub changed: Notify,
@@ -58,6 +74,11 @@ pub(crate) struct OpenTable {
 }
 
 impl OpenTable {
+    /// The newest schema that the catalog or a shard has named. It can read the batches of any other.
+    pub fn layout(&self) -> Arc<Layout> {
+        self.layout.lock().clone()
+    }
+
     pub fn bucket(&self, bucket: BucketId) -> Result<&Bucket> {
         self.table.check_bucket(bucket)?;
         Ok(&self.buckets[bucket.index()])
@@ -99,20 +120,18 @@ impl Tables {
         Arc::new(Self { files, keys, open: Mutex::default() })
     }
 
-    /// A table, opened from its `definition` if it is not open. That is fetched under the lock, so
-    /// a table that has been dropped and closed cannot be opened again from an earlier look.
-    pub fn get(
-        &self,
-        id: TableId,
-        definition: impl FnOnce() -> Result<Arc<Table>>,
-    ) -> Result<Arc<OpenTable>> {
-        let mut open = self.open.lock();
-        if let Some(table) = open.get(&id) {
-            return Ok(table.clone());
+    /// A table, opened from its `definition` or brought up to that schema. The definition is fetched
+    /// under the lock, so a table that has been dropped and closed cannot be opened again from an
+    /// earlier look.
+    pub fn get(&self, definition: impl FnOnce() -> Result<Arc<Table>>) -> Result<Arc<OpenTable>> {
+        let mut all = self.open.lock();
+        let table = definition()?;
+        let open = all.entry(table.id).or_insert_with(|| Arc::new(self.build(table.clone())));
+        let mut layout = open.layout.lock();
+        if layout.table.schema.id() < table.schema.id() {
+            *layout = Layout::new(&table);
         }
-        let table = Arc::new(self.build(definition()?));
-        open.insert(id, table.clone());
-        Ok(table)
+        Ok(open.clone())
     }
 
     pub fn all(&self) -> Vec<Arc<OpenTable>> {
@@ -139,8 +158,7 @@ impl Tables {
         let counter = |name: &'static str| metrics::counter!(name, "table" => table.name.to_string());
         OpenTable {
             buckets: table.buckets().map(bucket).collect(),
-            columns: table.schema.all(),
-            write_columns: table.schema.for_writes(),
+            layout: Mutex::new(Layout::new(&table)),
             key_columns: table.schema.key(),
             changed: Notify::new(),
             writers: Arc::default(),

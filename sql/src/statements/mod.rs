@@ -51,6 +51,7 @@ impl Call {
             Statement::CreateTable { name, definition, if_not_exists } => {
                 self.create_table(&name, definition, if_not_exists).await
             }
+            Statement::AddColumns { name, fields } => self.add_columns(&name, fields).await,
             Statement::DropTable { name, if_exists } => self.drop_table(&name, if_exists).await,
             Statement::Call { procedure, table } => self.call_procedure(procedure, &table).await,
             Statement::Insert(insert) => self.insert(insert, reads).await,

@@ -33,6 +33,24 @@ pub fn parse_definition(parser: &mut Parser) -> Result<TableDefinition> {
     Ok(definition)
 }
 
+/// What follows `ALTER TABLE t ADD`: `[COLUMN] column`, or columns in brackets.
+pub fn added_columns(parser: &mut Parser) -> Result<Vec<Field>> {
+    let _ = parser.parse_one_of_keywords(&[Keyword::COLUMN, Keyword::COLUMNS]);
+    let (mut added, bracketed) = (TableDefinition::default(), parser.consume_token(&Token::LParen));
+    element(parser, &mut added)?;
+    while bracketed && !parser.consume_token(&Token::RParen) {
+        parser.expect_token(&Token::Comma)?;
+        element(parser, &mut added)?;
+    }
+    if !added.primary_key.is_empty() {
+        return Err(Failure::unsupported(
+            "adding a primary key",
+            "create a new table, and INSERT INTO it from this one",
+        ));
+    }
+    Ok(added.fields)
+}
+
 /// The statement that makes this table again.
 pub fn spell_create_table(table: &Table) -> String {
     let fields = table.schema.fields();

@@ -19,7 +19,7 @@ use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use lough_common::{DataType, TableDefinition};
+use lough_common::{DataType, Field, TableDefinition};
 
 pub use changes::{Insert, Selection};
 pub use create_table::spell_create_table;
@@ -42,6 +42,7 @@ pub enum Statement {
     DropDatabase { name: String, if_exists: bool, cascade: bool },
     Use { database: String },
     CreateTable { name: TableReference, definition: TableDefinition, if_not_exists: bool },
+    AddColumns { name: TableReference, fields: Vec<Field> },
     DropTable { name: TableReference, if_exists: bool },
     ShowDatabases { like: Option<Pattern> },
     ShowTables { database: Option<String>, like: Option<Pattern> },

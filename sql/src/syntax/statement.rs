@@ -26,6 +26,7 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
         }
         "CREATE" => return create(parser),
         "DROP" => return drop(parser),
+        "ALTER" => return alter(parser),
         "USE" => return Ok(Statement::Use { database: tokens::name(parser)? }),
         "SHOW" => return show(parser),
         "DESCRIBE" | "DESC" => {
@@ -34,7 +35,6 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
         }
         "EXPLAIN" => return explain(parser, walk),
         "CALL" => return call(parser),
-        "ALTER" => "create a new table, and INSERT INTO it from this one",
         "COPY" | "LOAD" => {
             "SQL cannot reach the node's files, so use `lough produce` and `lough sql --format csv`"
         }
@@ -45,6 +45,19 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
         _ => return Ok(parser.expected(STATEMENTS, token)?),
     };
     Err(Failure::unsupported(word, remedy))
+}
+
+fn alter(parser: &mut Parser) -> Result<Statement> {
+    if parser.parse_keyword(Keyword::TABLE) {
+        let name = table_name(parser)?;
+        if parser.parse_keyword(Keyword::ADD) {
+            return Ok(Statement::AddColumns { name, fields: create_table::added_columns(parser)? });
+        }
+    }
+    Err(Failure::unsupported(
+        "an ALTER that does not ADD columns",
+        "create a new table, and INSERT INTO it from this one",
+    ))
 }
 
 fn starts_query(parser: &Parser) -> bool {

@@ -91,7 +91,7 @@ fn what_would_be_ignored_is_refused_by_name() {
         ("CREATE VIEW v AS SELECT 1", "VIEW"),
         ("CREATE FUNCTION f() RETURNS INT RETURN 1", "FUNCTION"),
         ("CREATE DATABASE d WITH ('a' = 'b')", "WITH"),
-        ("ALTER TABLE t ADD b INT", "ALTER"),
+        ("ALTER TABLE t DROP b", "ALTER"),
         ("COPY t TO 'rows.csv'", "COPY"),
         ("SET datafusion.execution.batch_size = 1", "SET"),
         ("INSERT OVERWRITE t VALUES (1)", "OVERWRITE"),

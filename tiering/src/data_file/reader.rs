@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use futures::{StreamExt, stream};
 use lough_common::{BucketId, Error, Result};
 use object_store::path::Path;
@@ -57,7 +58,7 @@ fn read_file(warehouse: Warehouse, path: Path, file: Arc<DataFile>, shape: Arc<S
                     decoder.push_ranges(ranges, parts).map_err(|error| warehouse.damaged(&path, error))?;
                 }
                 DecodeResult::Data(rows) => {
-                    let rows = shape.batch(rows.columns().to_vec(), rows.num_rows());
+                    let rows = shape.with_added_columns(&rows);
                     yield rows.map_err(|error| warehouse.damaged(&path, error))?;
                 }
                 DecodeResult::Finished => break,
@@ -91,9 +92,13 @@ fn open(footer: ParquetMetaData, shape: &Shape) -> parquet::errors::Result<Parqu
     let sizes =
         footer.row_groups().iter().map(|group| (group.num_rows() as usize, group.total_byte_size() as usize));
     let batch_size = sizes.map(|(rows, bytes)| batch_rows(rows, bytes)).min().unwrap_or(BATCH_ROWS);
+    // A file from before a column was added has only the columns before it.
+    let leaves = footer.file_metadata().schema_descr();
+    let width = leaves.root_schema().get_fields().len();
     let columns =
-        ProjectionMask::roots(footer.file_metadata().schema_descr(), shape.file_columns.iter().copied());
-    let options = ArrowReaderOptions::new().with_schema(shape.file_schema.clone());
+        ProjectionMask::roots(leaves, shape.file_columns.iter().copied().filter(|&column| column < width));
+    let stored: Vec<_> = shape.file_schema.fields().iter().take(width).cloned().collect();
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(stored)));
     let builder = ParquetPushDecoderBuilder::try_new_decoder_with_options(Arc::new(footer), options)?;
     builder.with_projection(columns).with_batch_size(batch_size).build()
 }

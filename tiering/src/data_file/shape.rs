@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch, RecordBatchOptions, new_null_array,
+};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int8Type, SchemaRef};
 use lough_client::LogBatch;
@@ -116,6 +118,13 @@ impl Shape {
         columns.extend_from_slice(changes.rows().columns());
         let rows = self.batch(columns, changes.len())?;
         keep(self.test_kinds(&rows, |kind| kind != RowKind::UpdateBefore as i8), rows)
+    }
+
+    /// Completes a file's rows with nulls for the columns that were added after it was written.
+    pub(super) fn with_added_columns(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let added = self.arrow.fields().iter().skip(rows.num_columns());
+        let nulls = added.map(|field| new_null_array(field.data_type(), rows.num_rows()));
+        self.batch(rows.columns().iter().cloned().chain(nulls).collect(), rows.num_rows())
     }
 
     pub(super) fn batch(&self, columns: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {

@@ -2,6 +2,7 @@
 
 mod avro;
 mod draft;
+mod evolution;
 mod folder;
 mod manifest;
 mod ownership;

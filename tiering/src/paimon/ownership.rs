@@ -14,13 +14,13 @@ const CONCURRENT_REMOVALS: usize = 8;
 impl Folder {
     /// The table that the first schema file is marked for, if there is such a file and Lough wrote it.
     pub async fn owner(&self) -> Result<Option<TableId>> {
-        Ok(self.first_schema().await?.and_then(|schema| schema.owner()))
+        Ok(self.read_schema(SchemaId(0)).await?.and_then(|schema| schema.owner()))
     }
 
     /// The table as its lake describes it.
     pub async fn table(&self, name: &TableName) -> Result<Table> {
         let location = self.warehouse.locate(self.root());
-        let schema = self.first_schema().await?;
+        let schema = self.newest_schema().await?;
         let schema = schema.ok_or_else(|| Error::not_found(format!("there is no table at {location}")))?;
         schema.into_table(name).map_err(|error| error.context(format_args!("the table at {location}")))
     }
@@ -30,7 +30,9 @@ impl Folder {
         let files = self.warehouse.list(self.root()).await?;
         let is_ours = files.iter().any(|file| made_for(file) == Some(table.id));
         if is_ours || self.clear_leftovers(&files).await? {
-            self.warehouse.create(&self.marker(), SchemaFile::new(table).encode()?).await?;
+            self.warehouse
+                .create(&self.marker(), SchemaFile::of_version(table, SchemaId(0))?.encode()?)
+                .await?;
         }
         self.check_owner(table).await
     }
@@ -101,11 +103,5 @@ impl Folder {
 
     fn marker(&self) -> Path {
         self.schema(SchemaId(0))
-    }
-
-    async fn first_schema(&self) -> Result<Option<SchemaFile>> {
-        let path = self.marker();
-        let schema = self.warehouse.find(&path).await?.map(|content| serde_json::from_slice(&content));
-        schema.transpose().map_err(|error| self.warehouse.damaged(&path, error))
     }
 }

@@ -37,8 +37,8 @@ pub(super) fn total_buckets(table: &Table) -> i32 {
 }
 
 impl SchemaFile {
-    pub fn new(table: &Table) -> Self {
-        let Table { schema, options: given, .. } = table;
+    pub fn of_version(table: &Table, id: SchemaId) -> Result<Self> {
+        let (schema, given) = (table.schema.version(id)?, &table.options);
         let names = |columns: &[usize]| -> Vec<String> {
             columns.iter().map(|&column| schema.fields()[column].name.clone()).collect()
         };
@@ -58,7 +58,7 @@ impl SchemaFile {
             set("merge-engine", &"deduplicate");
             set("num-sorted-run.compaction-trigger", &given.compaction_trigger);
         }
-        Self {
+        Ok(Self {
             version: 3,
             id: schema.id(),
             fields: schema.fields().iter().map(encode_field).collect(),
@@ -68,7 +68,7 @@ impl SchemaFile {
             options,
             comment: table.comment.clone(),
             time_millis: table.created_ms,
-        }
+        })
     }
 
     pub fn encode(&self) -> Result<Bytes> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::try_join;
 use lough_common::clock::now_ms;
-use lough_common::{BucketId, Error, Offset, Result, SnapshotId, Table};
+use lough_common::{BucketId, Error, Offset, Result, SchemaId, SnapshotId, Table};
 
 use super::manifest::{Entry, Manifest};
 use super::snapshot::{SnapshotFile, properties};
@@ -91,10 +91,13 @@ impl Version {
             entries(table, Entry::REMOVE, &edit.removed).chain(entries(table, Entry::ADD, &edit.added));
         let (base, delta) = futures::join!(base, write_manifests(draft, delta.collect()));
         let delta_record_count = row_count(&edit.added) - row_count(&edit.removed);
+        // A compaction may commit after rows with columns that it was planned without.
+        let file_schemas = self.files.values().flatten().map(|file| SchemaId(file.schema_id as u32));
+        let schema_id = file_schemas.fold(table.schema.id(), SchemaId::max);
         let snapshot = SnapshotFile {
             version: 3,
             id,
-            schema_id: table.schema.id(),
+            schema_id,
             base_manifest_list: base?,
             delta_manifest_list: delta?,
             commit_user: "lough".into(),

@@ -44,7 +44,7 @@ impl TableRead {
     pub async fn union(client: &Client, warehouse: &Warehouse, table: &Arc<Table>) -> Result<Self> {
         let view = client.view(table.id).await?;
         let (log, offsets) = (untiered(table, &view), view.end.offsets.clone());
-        Self::of_view(client, warehouse, table, view, log, offsets).await
+        Self::of_view(client, warehouse, view, log, offsets).await
     }
 
     /// The newest snapshot that the catalog knows of, without the log after it.
@@ -52,18 +52,21 @@ impl TableRead {
         check_tiered(table)?;
         let view = client.view(table.id).await?;
         let offsets = view.start.clone();
-        Self::of_view(client, warehouse, table, view, Vec::new(), offsets).await
+        Self::of_view(client, warehouse, view, Vec::new(), offsets).await
     }
 
     /// The newest snapshot in the warehouse. This needs no node.
     pub async fn offline(warehouse: &Warehouse, name: &TableName) -> Result<Self> {
         let folder = Folder::new(warehouse, name);
+        // The snapshot first, so that none of its files has a column that the schema lacks.
+        let snapshot = folder.newest_snapshot().await?;
         let table = Arc::new(folder.table(name).await?);
-        let version = Version::load(&folder, &table, folder.newest_snapshot().await?).await?;
+        let version = Version::load(&folder, &table, snapshot).await?;
         Ok(Self::new(Origin { table, folder, node: None }, version.files, Vec::new(), version.offsets))
     }
 
-    /// The table's columns and primary key.
+    /// The table's columns and primary key. Columns that were added after the caller fetched the
+    /// table come last, so positions stay as they were.
     pub fn schema(&self) -> &Schema {
         &self.origin.table.schema
     }
@@ -92,14 +95,14 @@ impl TableRead {
     async fn of_view(
         client: &Client,
         warehouse: &Warehouse,
-        table: &Arc<Table>,
         view: HeldView,
         log: Vec<BucketRange>,
         offsets: Vec<Offset>,
     ) -> Result<Self> {
+        let table = view.table.clone();
         let folder = Folder::new(warehouse, &table.name);
-        let version = Version::load(&folder, table, view.lake.as_ref().map(|lake| lake.id)).await?;
-        let origin = Origin { table: table.clone(), folder, node: Some((client.clone(), view)) };
+        let version = Version::load(&folder, &table, view.lake.as_ref().map(|lake| lake.id)).await?;
+        let origin = Origin { table, folder, node: Some((client.clone(), view)) };
         Ok(Self::new(origin, version.files, log, offsets))
     }
 
