@@ -15,7 +15,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::Mutex;
 
-use super::{CLOSE_DENIED, SERVER_NAME, bind, read_frames, transport_config, write_frame};
+use super::{SERVER_NAME, bind, read_frames, transport_config, write_frame};
 use crate::Profile;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -104,6 +104,7 @@ impl Shared {
         let request = Request::Authenticate { token: self.profile.token.clone() };
         match converse(connection.clone(), stream::iter([Ok(request.into())]).boxed()).next().await {
             Some(Ok(_)) => Ok((endpoint, connection)),
+            Some(Err(error)) if !error.is_retryable() => Err(error.context(&self.profile.server)),
             _ => Err(self.explain(connection.closed().await)),
         }
     }
@@ -111,9 +112,6 @@ impl Shared {
     fn explain(&self, error: ConnectionError) -> Error {
         let Profile { server, ca, .. } = &self.profile;
         match error {
-            ConnectionError::ApplicationClosed(close) if close.error_code == CLOSE_DENIED => {
-                Error::denied(format!("{server} refused the token; use the client.toml from its data folder"))
-            }
             // QUIC carries TLS alerts in this range of codes.
             ConnectionError::TransportError(error) if (0x100..0x200).contains(&u64::from(error.code)) => {
                 Error::denied(format!(

@@ -18,8 +18,6 @@ use socket2::{Domain, Socket, Type};
 pub const SERVER_NAME: &str = "lough";
 /// The largest UDP payload tried. Above it, quinn's ten segments per send pass 64 KiB and the send fails.
 pub const MAX_UDP_PAYLOAD_BYTES: u16 = 6500;
-/// The code with which a node closes a connection whose token it refuses.
-pub const CLOSE_DENIED: VarInt = VarInt::from_u32(1);
 
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const SOCKET_BUFFER_BYTES: usize = 8 << 20;

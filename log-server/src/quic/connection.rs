@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use lough_client::transport::{CLOSE_DENIED, read_frames, transport_config, write_frame};
+use lough_client::transport::{read_frames, transport_config, write_frame};
 use lough_common::service::Service;
 use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{Error, Result, limits};
@@ -35,13 +35,11 @@ pub(super) struct Door {
 impl Door {
     pub async fn serve(self: Arc<Self>, incoming: Incoming) {
         let Ok(connection) = incoming.await else { return };
-        match tokio::time::timeout(AUTHENTICATION_TIMEOUT, self.authenticate(&connection)).await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) if !error.is_retryable() => {
-                tracing::warn!("refused a client at {}: {error}", connection.remote_address());
-                return connection.close(CLOSE_DENIED, b"denied");
-            }
-            _ => return,
+        if !matches!(
+            tokio::time::timeout(AUTHENTICATION_TIMEOUT, self.authenticate(&connection)).await,
+            Ok(Ok(()))
+        ) {
+            return;
         }
         let connections = metrics::gauge!(CONNECTIONS);
         connections.increment(1);
@@ -56,7 +54,19 @@ impl Door {
         match pin!(read_frames(receive, AUTHENTICATION_BYTES as usize, None)).try_next().await? {
             Some(Frame { message: Request::Authenticate { token }, .. })
                 if self.credentials.accepts(&token) => {}
-            _ => return Err(Error::denied("it did not present the token")),
+            _ => {
+                tracing::warn!(
+                    "refused a client at {}: it did not present the token",
+                    connection.remote_address()
+                );
+                let refusal =
+                    Error::denied("the node refused the token; use the client.toml from its data folder");
+                write_frame(&mut send, Frame::from(Err::<Reply, _>(refusal.clone()))).await?;
+                // A close is not retransmitted, so the reason goes first, and has to have arrived.
+                _ = send.finish();
+                _ = send.stopped().await;
+                return Err(refusal);
+            }
         }
         connection.set_max_concurrent_bi_streams(limits::CONVERSATIONS.into());
         // Each stream has a window of its own. A shared one could be used up by streams that wait
