@@ -8,6 +8,8 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use lough_common::Error;
 
+use crate::type_names::in_sql_terms;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// An [`Error`] that `?` can make from each library's error, and can pass back through DataFusion.
@@ -39,15 +41,20 @@ pub fn refuse_clauses(clauses: &[(&str, bool)]) -> Result<()> {
 
 /// Says that there is no column `name`, and what may have been meant.
 pub fn unknown_column(name: &str, columns: &[impl AsRef<str>]) -> Failure {
+    missing_column(name, columns, "")
+}
+
+/// The hint follows the list of columns, when none of them is a likely match.
+fn missing_column(name: &str, columns: &[impl AsRef<str>], hint: &str) -> Failure {
     const MOST_LISTED: usize = 30;
     let columns: Vec<&str> = columns.iter().map(AsRef::as_ref).collect();
     let remedy = match columns.iter().find(|column| column.to_lowercase() == name.to_lowercase()) {
         Some(column) => format!("names are case-sensitive, so write `{column}`"),
         None if columns.is_empty() => "text goes in single quotes".to_string(),
         None if columns.len() > MOST_LISTED => {
-            format!("the columns are {}, ...", columns[..MOST_LISTED].join(", "))
+            format!("the columns are {}, ...{hint}", columns[..MOST_LISTED].join(", "))
         }
-        None => format!("the columns are {}", columns.join(", ")),
+        None => format!("the columns are {}{hint}", columns.join(", ")),
     };
     Failure::invalid(format!("there is no column `{name}`; {remedy}"))
 }
@@ -120,12 +127,12 @@ fn from_arrow(error: &ArrowError) -> Failure {
     match error {
         ArrowError::DivideByZero => Failure::invalid("division by zero; guard the divisor with NULLIF"),
         ArrowError::ArithmeticOverflow(message) => {
-            Failure::invalid(format!("{message}; cast to a wider type first"))
+            Failure::invalid(format!("{}; cast to a wider type first", in_sql_terms(message)))
         }
         ArrowError::CastError(message)
         | ArrowError::ParseError(message)
         | ArrowError::ComputeError(message)
-        | ArrowError::InvalidArgumentError(message) => Failure::invalid(plain(message)),
+        | ArrowError::InvalidArgumentError(message) => Failure::invalid(in_sql_terms(&plain(message))),
         other => Failure::invalid(other),
     }
 }
@@ -140,7 +147,9 @@ fn from_schema(error: &SchemaError) -> Failure {
             };
             let mut seen = std::collections::HashSet::new();
             let columns = valid_fields.iter().map(spell).filter(|name| seen.insert(name.clone()));
-            unknown_column(&spell(field), &columns.collect::<Vec<_>>())
+            // Text in double quotes reads as a name, and the error does not say how the name was written.
+            let hint = if field.relation.is_none() { "; if it is text, put it in single quotes" } else { "" };
+            missing_column(&spell(field), &columns.collect::<Vec<_>>(), hint)
         }
         SchemaError::AmbiguousReference { field } => Failure::invalid(format!(
             "more than one table has a column `{}`; put the table's name before it",

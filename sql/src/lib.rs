@@ -16,6 +16,7 @@ mod planning;
 mod statements;
 mod syntax;
 mod tables;
+mod type_names;
 
 pub use engine::Engine;
 pub use filter::RowFilter;

@@ -1,7 +1,7 @@
 //! Picks the common type of operands where DataFusion's choice cannot hold their values.
 //!
 //! It would make a float and a decimal both `DECIMAL(30, 15)`, so `reading > 0.5` would fail on a large
-//! reading and take a tiny one for zero. It would compare a timestamp with text or with `now()` in
+//! reading and take a tiny one for zero. It would compare a timestamp with text, a date or `now()` in
 //! nanoseconds, which end in 2262, so the usual `valid_to` of 9999-12-31 would fail.
 
 use std::sync::Arc;
@@ -73,7 +73,7 @@ fn in_expression(mut expression: Expr, columns: &DFSchema) -> Expr {
     expression
 }
 
-/// Casts decimals that meet a float, text that meets a timestamp, and times that meet finer ones.
+/// Casts decimals that meet a float, text and dates that meet a timestamp, and times that meet finer ones.
 fn unify(peers: Vec<&mut Expr>, columns: &DFSchema) {
     let types: Vec<_> = peers.iter().map(|peer| peer.get_type(columns).unwrap_or(DataType::Null)).collect();
     let float = types.iter().filter(|peer| peer.is_floating()).max_by_key(|float| float.primitive_width());
@@ -81,6 +81,8 @@ fn unify(peers: Vec<&mut Expr>, columns: &DFSchema) {
         DataType::Timestamp(_, zone) => Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
         _ => None,
     });
+    let in_nanoseconds =
+        types.iter().any(|peer| matches!(peer, DataType::Timestamp(TimeUnit::Nanosecond, _)));
     let fine_time = types.iter().find(|peer| matches!(peer, DataType::Time64(_)));
     for (peer, data_type) in peers.into_iter().zip(&types) {
         let target = match peer.as_literal() {
@@ -90,6 +92,8 @@ fn unify(peers: Vec<&mut Expr>, columns: &DFSchema) {
             Some(value) if value.try_as_str().flatten().is_some_and(|text| !has_nanoseconds(text)) => {
                 timestamp.clone()
             }
+            // Microseconds would drop digits that can decide the comparison.
+            _ if *data_type == DataType::Date32 && !in_nanoseconds => timestamp.clone(),
             _ if matches!(data_type, DataType::Time32(_)) => fine_time.cloned(),
             _ => None,
         };

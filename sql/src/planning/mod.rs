@@ -2,6 +2,7 @@
 
 mod coercion;
 mod context;
+mod digits;
 mod numbers;
 mod rewrite;
 mod row_fields;

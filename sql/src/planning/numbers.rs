@@ -10,9 +10,10 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
+use super::digits;
 use super::rewrite::Rewrite;
 
-/// Makes integer arithmetic fail where it would wrap, and a decimal literal become the nearest float.
+/// Makes integer and decimal arithmetic fail on overflow, and a decimal literal become the nearest float.
 /// It must run after type coercion.
 pub const EXACT_NUMBERS: Rewrite = Rewrite { name: "exact_numbers", node: Ok, part: in_expression };
 
@@ -25,6 +26,9 @@ fn in_expression(expression: Expr, columns: &DFSchema) -> Expr {
                 && integer_type(&left).is_some() =>
         {
             operation.call(*left, *right)
+        }
+        Expr::BinaryExpr(BinaryExpr { op, .. }) if op.is_numerical_operators() => {
+            digits::guard(expression, columns)
         }
         Expr::Negative(operand) if let Some(data_type) = integer_type(&operand) => {
             Operation::Subtract.call(cast(lit(0), data_type), *operand)

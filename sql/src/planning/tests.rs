@@ -77,7 +77,7 @@ fn a_sum_of_integers_is_exact_or_fails() {
     }
     let running = "SELECT sum(value) OVER (ORDER BY value ROWS 1 PRECEDING) FROM range(4) ORDER BY value";
     assert_eq!(answer(running).unwrap(), "0;1;3;5");
-    let correlated = "SELECT a.value, (SELECT sum(b.value) FROM range(9) b WHERE b.value % 3 = a.value) FROM range(4) a ORDER BY 1";
+    let correlated = "SELECT a.value, (SELECT sum(b.value) FROM (SELECT value, value % 3 AS k FROM range(9)) b WHERE b.k = a.value) FROM range(4) a ORDER BY 1";
     assert_eq!(answer(correlated).unwrap(), "0,9;1,12;2,15;3,");
 }
 
@@ -160,4 +160,112 @@ fn a_rows_field_is_found_in_another_case_unless_that_is_ambiguous() {
     let rows = "FROM (SELECT named_struct('Home', named_struct('zipCode', 7), 'ab', 1, 'AB', 2) r)";
     assert_eq!(answer(&format!("SELECT r.home.zipcode, r.ab, r.AB {rows}")).unwrap(), "7,1,2");
     assert!(answer(&format!("SELECT r.Ab {rows}")).is_err());
+}
+
+/// Runs every query, so that one failure does not hide the next.
+fn assert_answers(cases: &[(&str, &str)]) {
+    let table = "WITH t AS (SELECT value % 2 AS k, value AS n FROM range(5))";
+    let answers =
+        cases.iter().map(|(query, expected)| (query, expected, answer(&format!("{table} {query}"))));
+    let wrong: Vec<_> = answers.filter(|(_, expected, given)| given.as_deref() != Ok(**expected)).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_widened_sum_works_in_every_clause() {
+    assert_answers(&[
+        (
+            "SELECT value, (SELECT sum(n) FROM t WHERE k = a.value) AS s FROM range(3) a ORDER BY value",
+            "0,6;1,4;2,",
+        ),
+        ("SELECT (SELECT sum(n) + count(*) FROM t WHERE k = a.value) FROM range(1) a", "9"),
+        ("SELECT (SELECT coalesce(sum(n), 0) FROM t WHERE k = a.value + 7) FROM range(1) a", "0"),
+        ("SELECT (SELECT sum(n) FROM t WHERE k = a.value HAVING sum(n) > 5) FROM range(1) a", "6"),
+        ("SELECT value FROM range(3) a WHERE (SELECT sum(n) FROM t WHERE k = a.value) > 5", "0"),
+        (
+            "SELECT value FROM range(3) a WHERE EXISTS (SELECT k FROM t WHERE k = a.value GROUP BY k HAVING sum(n) < 5)",
+            "1",
+        ),
+        ("SELECT value FROM range(9) WHERE value IN (SELECT sum(n) FROM t GROUP BY k) ORDER BY 1", "4;6"),
+        ("SELECT k FROM t GROUP BY k HAVING sum(n) > 5", "0"),
+        ("SELECT k FROM t GROUP BY k ORDER BY sum(n)", "1;0"),
+        ("SELECT k, grouping(k), sum(n) FROM t GROUP BY ROLLUP (k) ORDER BY sum(n)", "1,0,4;0,0,6;,1,10"),
+        ("SELECT sum(DISTINCT k), sum(n) FILTER (WHERE k = 1), sum(n + 1) FROM t", "1,4,15"),
+        ("SELECT sum(DISTINCT k) FROM t", "1"),
+        (
+            "SELECT sum(sum(n)) OVER (ORDER BY k), rank() OVER (ORDER BY sum(n)) FROM t GROUP BY k ORDER BY k",
+            "6,2;10,1",
+        ),
+        (
+            "SELECT sum(DISTINCT k) OVER (), sum(DISTINCT k) OVER (ORDER BY n ROWS 1 PRECEDING) FROM t ORDER BY n LIMIT 2",
+            "1,0;1,1",
+        ),
+    ]);
+}
+
+#[test]
+fn decimals_are_exact_or_fail() {
+    let terms =
+        |values: &str| format!("FROM (SELECT CAST(v AS DECIMAL(38, 0)) x FROM (VALUES {values}) t (v))");
+    let (nines, large) = ("9".repeat(38), format!("6{}", "0".repeat(37)));
+    for value in [&nines, &large] {
+        let twice = terms(&format!("({value}), ({value})"));
+        for overflow in ["sum(x)", "sum(x) OVER ()", "sum(DISTINCT x) * 2", "x + x", "-x - x"] {
+            let error = answer(&format!("SELECT {overflow} {twice}")).unwrap_err();
+            assert!(error.contains("too ") || error.contains("Overflow"), "{overflow}: {error}");
+        }
+        assert_eq!(answer(&format!("SELECT avg(x) {twice}")).unwrap(), format!("{value}.0000"));
+    }
+    let cancelling = terms(&format!("({nines}), ({nines}), (-{nines})"));
+    assert_eq!(answer(&format!("SELECT sum(x) {cancelling}")).unwrap(), nines);
+    let mean = answer(&format!("SELECT avg(CAST({} AS DECIMAL(38, 0))) FROM range(50000)", &nines[..34]));
+    assert_eq!(mean.unwrap(), format!("{}.0000", &nines[..34]));
+}
+
+#[test]
+fn dates_compare_with_timestamps_beyond_the_range_of_nanoseconds() {
+    let compared = "SELECT d > now(), d > TIMESTAMP '2020-01-01 00:00:00', d BETWEEN now() AND d,
+                           d = CAST('9999-12-31' AS TIMESTAMP(3))
+                    FROM (VALUES (DATE '9999-12-31'), (DATE '1500-01-01')) t (d)";
+    assert_eq!(answer(compared).unwrap(), "true,true,true,true;false,false,false,false");
+}
+
+#[test]
+fn computed_columns_are_named_by_their_sql() {
+    for (query, expected) in [
+        ("SELECT 1.0/3, 1e3, sum(value), count(*) FROM range(1)", "1.0 / 3|1e3|sum(value)|count(*)"),
+        ("SELECT value, value, 1, 1, 2 AS b, -value FROM range(1)", "value|value:2|1|1:4|b|-value"),
+        ("SELECT *, CAST(t.value AS INT) FROM range(1) t", "value|CAST(t.value AS INT)"),
+        ("(SELECT 1 + 1) UNION ALL SELECT 3 ORDER BY 1", "1 + 1"),
+    ] {
+        let Statement::Query { query, .. } = parse_statements(query).unwrap().remove(0).statement else {
+            panic!()
+        };
+        let plan = Planner::new(&state(Arc::default()), Sources::default()).query(query).unwrap();
+        let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        assert_eq!(names.join("|"), expected);
+    }
+}
+
+#[test]
+fn named_columns_still_sort_and_group() {
+    assert_answers(&[
+        ("SELECT DISTINCT t.k + 1.5 FROM t ORDER BY t.k + 1.5 DESC", "2.5;1.5"),
+        ("SELECT t.k + 1, count(*) FROM t GROUP BY 1 HAVING count(*) > 1 ORDER BY count(*), 1", "2,2;1,3"),
+        ("SELECT sum(t.n), sum(t.n) FROM t GROUP BY k ORDER BY sum(t.n) + 1, max(n)", "4,4;6,6"),
+        ("SELECT DISTINCT count(*), sum(n) FROM t GROUP BY k ORDER BY sum(n), count(*)", "2,4;3,6"),
+        ("SELECT count(*) FROM t GROUP BY k ORDER BY k", "3;2"),
+        ("SELECT CAST(n AS STRING) FROM t ORDER BY n DESC LIMIT 1", "4"),
+        (
+            "SELECT row_number() OVER (ORDER BY n) FROM t ORDER BY row_number() OVER (ORDER BY n) DESC LIMIT 1",
+            "5",
+        ),
+        ("SELECT unnest(ARRAY[2, 1]) ORDER BY 1", "1;2"),
+        ("SELECT unnest(named_struct('a', 1, 'b', 2))", "1,2"),
+    ]);
+}
+
+#[test]
+fn text_in_double_quotes_gets_a_hint() {
+    assert!(answer(r#"SELECT 1 FROM range(1) WHERE value = "Cork""#).unwrap_err().contains("single quotes"));
 }

@@ -209,6 +209,18 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_refusal_names_types_as_sql_does() {
+        for (value, data_type, expected) in [
+            ("'Int32'", "INT", "'Int32' to value of INT type"),
+            ("1e20", "DECIMAL(12, 2)", "DECIMAL"),
+            ("128", "TINYINT", "to type TINYINT"),
+        ] {
+            let error = stored(value, data_type).await.unwrap_err().0.to_string();
+            assert!(error.contains(expected) && !error.contains("Decimal128"), "{error}");
+        }
+    }
+
+    #[tokio::test]
     async fn a_value_that_would_change_is_refused() {
         for (value, data_type) in [
             ("128", "TINYINT"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use lough_common::{Field, Table, TableDefinition};
 
@@ -156,9 +156,9 @@ fn primary_key(parser: &mut Parser, columns: Vec<String>, definition: &mut Table
 
 fn options(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
     let option = |parser: &mut Parser| {
-        let key = tokens::text(parser)?;
+        let key = option_text(parser)?;
         parser.expect_token(&Token::Eq)?;
-        Ok((key, tokens::text(parser)?))
+        Ok((key, option_text(parser)?))
     };
     let mut options = BTreeMap::new();
     for (key, value) in
@@ -169,4 +169,13 @@ fn options(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
         }
     }
     Ok(options)
+}
+
+fn option_text(parser: &mut Parser) -> Result<String, ParserError> {
+    tokens::text(parser).map_err(|error| match error {
+        ParserError::ParserError(message) => ParserError::ParserError(format!(
+            "{message}; put each option's key and value in single quotes, as in 'bucket' = '2'"
+        )),
+        other => other,
+    })
 }

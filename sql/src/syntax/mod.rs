@@ -5,6 +5,7 @@
 //! module is within the [limits](crate::limits), and has no clause that would be ignored.
 
 mod changes;
+mod column_names;
 mod create_table;
 mod dialect;
 mod statement;

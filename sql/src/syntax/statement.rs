@@ -67,7 +67,7 @@ fn starts_query(parser: &Parser) -> bool {
 
 fn query(parser: &mut Parser, walk: &mut Walk) -> Result<Box<Query>> {
     let mut query = parser.parse_query()?;
-    walk.check(&mut query)?;
+    walk.check_result(&mut query)?;
     Ok(query)
 }
 

@@ -131,3 +131,9 @@ fn text_past_a_limit_is_refused_before_a_tree_is_built() {
         assert!(refusal(&text).contains("at most"), "{}", &text[..30]);
     }
 }
+
+#[test]
+fn habits_from_other_databases_get_a_remedy() {
+    assert!(refusal("CREATE TABLE t (a INT) WITH ('bucket' = 2)").contains("'bucket' = '2'"));
+    assert!(refusal("CREATE TABLE t (a TIMESTAMP WITH TIME ZONE)").contains("WITH LOCAL TIME ZONE"));
+}

@@ -1,16 +1,17 @@
-//! One walk over the parser's tree, which makes it fit for DataFusion: it bounds its depth, refuses the
+//! The walk over the parser's tree, which makes it fit for DataFusion: it bounds its depth, refuses the
 //! clauses that DataFusion would ignore, rewrites what DataFusion would read otherwise than Flink, and
 //! notes the tables.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{
-    self, AccessExpr, BinaryOperator, DataType, ExactNumberInfo, Expr, Ident, LimitClause, ObjectName, Query,
-    Select, SelectItem, TableFactor, TypedString, Value, VisitMut, VisitorMut,
+    self, AccessExpr, BinaryOperator, DataType, ExactNumberInfo, Expr, LimitClause, ObjectName, Query,
+    Select, TableFactor, TypedString, Value, VisitMut, VisitorMut,
 };
 
+use super::column_names::{name_repeats, name_results};
 use crate::failure::{Failure, Result, refuse_clauses};
 use crate::limits::{self, Depth};
 
@@ -28,7 +29,16 @@ impl Walk {
     }
 
     pub fn check(&mut self, tree: &mut impl VisitMut) -> Result<()> {
-        tree.visit(self).break_value().map_or(Ok(()), Err)
+        visit(tree, self)?;
+        visit(tree, &mut Respell)
+    }
+
+    /// For a query whose columns the user sees. They are named once the tree is known to be shallow enough
+    /// to print, and while it is still as it was written.
+    pub fn check_result(&mut self, query: &mut Query) -> Result<()> {
+        visit(query, self)?;
+        name_results(query);
+        visit(query, &mut Respell)
     }
 
     /// The names that follow `FROM` and `JOIN`. Some may be of common table expressions.
@@ -118,7 +128,6 @@ impl VisitorMut for Walk {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
-        name_repeats(&mut select.projection);
         flow(refuse_clauses(&[("SELECT INTO", select.into.is_some())]))
     }
 
@@ -132,10 +141,30 @@ impl VisitorMut for Walk {
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Failure> {
         self.depth -= levels(expression);
+        ControlFlow::Continue(())
+    }
+}
+
+/// The rewrites that change how an expression prints.
+struct Respell;
+
+impl VisitorMut for Respell {
+    type Break = Failure;
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
+        name_repeats(&mut select.projection);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Failure> {
         type_literal(expression);
         quote_fields(expression);
         ControlFlow::Continue(())
     }
+}
+
+fn visit(tree: &mut impl VisitMut, visitor: &mut impl VisitorMut<Break = Failure>) -> Result<()> {
+    tree.visit(visitor).break_value().map_or(Ok(()), Err)
 }
 
 fn flow(result: Result<()>) -> ControlFlow<Failure> {
@@ -236,27 +265,6 @@ fn quote_fields(expression: &mut Expr) {
     for access in access_chain.iter_mut().skip_while(|access| named && matches!(access, AccessExpr::Dot(_))) {
         if let AccessExpr::Dot(Expr::Identifier(field)) = access {
             *access = AccessExpr::Dot(Expr::value(Value::SingleQuotedString(field.value.clone())));
-        }
-    }
-}
-
-/// DataFusion refuses two columns of one name, and names a cast after what it casts. Repeats, which are
-/// usual in `INSERT ... SELECT id, NULL, NULL`, therefore get their position added to their name.
-fn name_repeats(columns: &mut [SelectItem]) {
-    let mut seen = HashSet::new();
-    for (position, column) in (1..).zip(columns) {
-        let SelectItem::UnnamedExpr(expression) = column else { continue };
-        let mut named_after = &*expression;
-        while let Expr::Cast { expr, .. } | Expr::Nested(expr) = named_after {
-            named_after = expr;
-        }
-        let name = match named_after {
-            Expr::TypedString(literal) => literal.value.to_string(),
-            other => other.to_string(),
-        };
-        if !seen.insert(name.clone()) {
-            let expr = std::mem::replace(expression, Expr::value(Value::Null));
-            *column = SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("{name}:{position}")) };
         }
     }
 }

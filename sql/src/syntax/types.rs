@@ -115,6 +115,11 @@ impl Grammar<'_, '_> {
     fn timestamp(&mut self) -> Result<DataType> {
         let precision = self.precision(6)?;
         if self.parser.parse_keyword(Keyword::WITH) {
+            if self.parser.peek_keyword(Keyword::TIME) {
+                let message = "TIMESTAMP WITH TIME ZONE is not supported; write TIMESTAMP WITH LOCAL TIME ZONE, \
+                               which keeps the instant and not its zone";
+                return Err(ParserError::ParserError(message.into()));
+            }
             self.parser.expect_keywords(&[Keyword::LOCAL, Keyword::TIME, Keyword::ZONE])?;
             return Ok(DataType::TimestampLtz(precision));
         }
