@@ -272,6 +272,8 @@ async fn every_view_of_a_table_matches_the_model_through_power_cuts() {
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         println!("seed {seed}");
         let mut world = World::new(seed).await;
+        // This also takes the follower past its snapshot, which a restart would cut short.
+        world.check().await;
         for _ in 0..STEPS {
             world.step().await;
             world.check().await;

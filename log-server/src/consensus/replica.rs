@@ -120,6 +120,10 @@ impl Replica {
         })
     }
 
+    pub fn has_checkpoint(&self) -> bool {
+        self.machine.durable_id().is_some()
+    }
+
     /// Captures the machine, unless it is as its last checkpoint has it. Blocks.
     pub fn capture(&self) -> Result<Option<PendingCheckpoint>> {
         self.machine.capture()

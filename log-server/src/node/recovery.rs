@@ -94,8 +94,10 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
     if core.tables.keys.needs_rebuild() {
         rebuild_keys(core).await.map_err(|error| error.context("cannot rebuild the key state"))?;
     }
-    // Also on a first start, after which a journal without frames can only be a lost one.
-    core.checkpoint().await?;
+    // From the first checkpoint on, a journal without frames can only be a lost one.
+    if !core.catalog_replica.has_checkpoint() {
+        core.checkpoint().await?;
+    }
     core.spawn(core.clone().keep_up());
     // Last, since a long merge waits for checkpoints.
     tokio::select! {
