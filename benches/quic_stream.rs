@@ -19,7 +19,7 @@ async fn main() -> anyhow::Result<()> {
     let mtu = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(MAX_UDP_PAYLOAD_BYTES);
     let identity = rcgen::generate_simple_self_signed([SERVER_NAME.into()])?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let mut transport = transport_config();
+    let mut transport = transport_config(mtu);
     transport.max_concurrent_uni_streams(1_u32.into());
     let transport = Arc::new(transport);
 

@@ -11,10 +11,10 @@ from statistics import median
 from .report import Comparison
 from .workload import Figures, System, Workload
 
-SMALL = Workload("events", 100, 20_000_000, "lz4")
-LARGE = Workload("events", 1024, 2_000_000, "lz4")
-SMALL_RANDOM = Workload("random", 100, 10_000_000, "none")
-LARGE_RANDOM = Workload("random", 1024, 1_500_000, "none")
+SMALL = Workload("events", 100, 12_000_000, "lz4")
+LARGE = Workload("events", 1024, 1_200_000, "lz4")
+SMALL_RANDOM = Workload("random", 100, 6_000_000, "none")
+LARGE_RANDOM = Workload("random", 1024, 1_000_000, "none")
 DURABLE = replace(LARGE, buckets=64, kafka_syncs=True)
 LATENCY_SECONDS = 5
 

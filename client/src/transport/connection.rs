@@ -43,7 +43,7 @@ impl QuicService {
                 profile.server
             )));
         }
-        let config = client_config(profile).map_err(|error| {
+        let config = client_config(profile, max_payload_bytes).map_err(|error| {
             Error::invalid(format!("cannot use the certificate {}: {error}", profile.ca.display()))
         })?;
         let shared =
@@ -129,7 +129,10 @@ impl Shared {
     }
 }
 
-fn client_config(profile: &Profile) -> Result<quinn::ClientConfig, Box<dyn std::error::Error>> {
+fn client_config(
+    profile: &Profile,
+    max_payload_bytes: u16,
+) -> Result<quinn::ClientConfig, Box<dyn std::error::Error>> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&profile.ca)?)?;
     let mut tls = rustls::ClientConfig::builder_with_provider(crate::transport::crypto_provider())
@@ -137,7 +140,7 @@ fn client_config(profile: &Profile) -> Result<quinn::ClientConfig, Box<dyn std::
         .with_root_certificates(roots)
         .with_no_client_auth();
     tls.alpn_protocols = vec![ALPN.to_vec()];
-    let mut transport = transport_config();
+    let mut transport = transport_config(max_payload_bytes);
     transport.keep_alive_interval(Some(KEEP_ALIVE));
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     config.transport_config(Arc::new(transport));

@@ -23,10 +23,10 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const SOCKET_BUFFER_BYTES: usize = 8 << 20;
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 
-/// Flow control and timers.
-pub fn transport_config() -> TransportConfig {
+/// Flow control and timers, for an end that sends UDP payloads up to `max_payload_bytes`.
+pub fn transport_config(max_payload_bytes: u16) -> TransportConfig {
     let mut discovery = MtuDiscoveryConfig::default();
-    discovery.upper_bound(MAX_UDP_PAYLOAD_BYTES);
+    discovery.upper_bound(max_payload_bytes);
     let mut config = TransportConfig::default();
     config
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
@@ -40,8 +40,7 @@ pub fn transport_config() -> TransportConfig {
     config
 }
 
-/// Binds an endpoint that takes UDP payloads up to `max_payload_bytes`. A peer sends none larger,
-/// so the lower of the two ends' settings holds in both directions.
+/// Binds an endpoint that takes UDP payloads up to `max_payload_bytes`. A peer sends none larger.
 pub fn bind(
     address: SocketAddr,
     mut config: EndpointConfig,

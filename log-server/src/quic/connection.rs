@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use lough_client::transport::{read_frames, transport_config, write_frame};
+use lough_client::transport::{MAX_UDP_PAYLOAD_BYTES, read_frames, transport_config, write_frame};
 use lough_common::service::Service;
 use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{Error, Result, limits};
@@ -20,7 +20,7 @@ const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(10);
 const AUTHENTICATION_BYTES: u32 = 4 << 10;
 
 pub(super) fn unauthenticated_transport() -> TransportConfig {
-    let mut config = transport_config();
+    let mut config = transport_config(MAX_UDP_PAYLOAD_BYTES);
     config.max_concurrent_bidi_streams(1_u32.into()).receive_window(AUTHENTICATION_BYTES.into());
     config
 }
