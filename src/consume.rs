@@ -86,17 +86,13 @@ impl Args {
         let table = client.table(&self.table).await?;
         let fields = table.schema.fields();
         // The columns of the position are always there, whether or not they are asked for.
-        let asked: Vec<String> = self
-            .columns
-            .iter()
-            .filter(|name| !["_op", "_bucket", "_offset"].contains(&name.as_str()))
-            .cloned()
-            .collect();
+        let asked: Vec<String> =
+            self.columns.iter().filter(|name| !POSITION_COLUMNS.contains(&name.as_str())).cloned().collect();
         let mut columns = match self.columns.is_empty() {
             true => fields.iter().map(|field| field.name.clone()).collect(),
             false => resolve_columns(fields, &asked)?,
         };
-        let shown: Vec<usize> = (0..POSITION_COLUMNS + columns.len()).collect();
+        let shown: Vec<usize> = (0..POSITION_COLUMNS.len() + columns.len()).collect();
         // The condition may read columns that are not shown.
         if let Some(condition) = &self.condition {
             let read = RowFilter::columns(condition, &with_positions(table.schema.all().arrow()))?;
@@ -139,13 +135,14 @@ impl Args {
     }
 }
 
-const POSITION_COLUMNS: usize = 3;
+const POSITION_COLUMNS: [&str; 3] = ["_op", "_bucket", "_offset"];
 
 fn with_positions(columns: &Schema) -> SchemaRef {
-    let positions: [Field; POSITION_COLUMNS] = [
-        Field::new("_op", Arrow::Utf8, false),
-        Field::new("_bucket", Arrow::Int32, true),
-        Field::new("_offset", Arrow::Int64, true),
+    let [op, bucket, offset] = POSITION_COLUMNS;
+    let positions = [
+        Field::new(op, Arrow::Utf8, false),
+        Field::new(bucket, Arrow::Int32, true),
+        Field::new(offset, Arrow::Int64, true),
     ];
     Arc::new(Schema::new(
         positions.into_iter().map(Arc::new).chain(columns.fields().iter().cloned()).collect::<Vec<_>>(),
@@ -161,7 +158,7 @@ fn positioned(Records { changes, position }: &Records, schema: &SchemaRef) -> Re
         ),
         None => (Int32Array::new_null(len), Int64Array::new_null(len)),
     };
-    let positions: [ArrayRef; POSITION_COLUMNS] =
+    let positions: [ArrayRef; POSITION_COLUMNS.len()] =
         [Arc::new(changes.symbols()), Arc::new(buckets), Arc::new(offsets)];
     Ok(RecordBatch::try_new(schema.clone(), [&positions, changes.rows().columns()].concat())?)
 }

@@ -64,14 +64,11 @@ impl Service {
             let backlog =
                 previous.remove(&table).filter(|backlog| !backlog.is_closed()).unwrap_or_else(|| {
                     let (sender, receiver) = watch::channel(0);
-                    telemetry::backlog(&name, 0);
                     self.tasks.spawn(keep_up(self.tiering.clone(), table, name.clone(), receiver));
                     sender
                 });
             // The same size again is news too: a round may have come between the two.
-            if backlog.send_if_modified(|known| replace(known, backlog_bytes) > 0 || backlog_bytes > 0) {
-                telemetry::backlog(&name, backlog_bytes);
-            }
+            backlog.send_if_modified(|known| replace(known, backlog_bytes) > 0 || backlog_bytes > 0);
             self.backlogs.insert(table, backlog);
         }
     }
@@ -80,7 +77,6 @@ impl Service {
         let previous = replace(&mut self.removals, dropped.iter().map(|lake| lake.table).collect());
         for lake in dropped.into_iter().filter(|lake| !previous.contains(&lake.table)) {
             let tiering = self.tiering.clone();
-            telemetry::backlog(&lake.name, 0);
             self.tasks
                 .spawn(async move { _ = persist(&lake.name, "remove", || tiering.remove(&lake)).await });
         }

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use lough_common::{Table, TableName};
-use metrics::{Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics::{Unit, counter, describe_counter, describe_histogram, histogram};
 
 use crate::paimon::{CommitKind, DataFile, Source};
 
-const BACKLOG: &str = "lough_tiering_backlog_bytes";
 const COMMITS: &str = "lough_tiering_commits_total";
 const DURATION: &str = "lough_tiering_duration_seconds";
 const FAILURES: &str = "lough_tiering_failures_total";
@@ -15,7 +14,6 @@ const WRITTEN_BYTES: &str = "lough_tiering_written_bytes_total";
 const WRITTEN_ROWS: &str = "lough_tiering_written_rows_total";
 
 pub(crate) fn describe() {
-    describe_gauge!(BACKLOG, Unit::Bytes, "Log that is not in the lake yet.");
     describe_counter!(COMMITS, "Snapshots committed, by kind.");
     describe_histogram!(
         DURATION,
@@ -25,10 +23,6 @@ pub(crate) fn describe() {
     describe_counter!(FAILURES, "Failed attempts of the background service, by task.");
     describe_counter!(WRITTEN_BYTES, Unit::Bytes, "Size of the data files written, by kind.");
     describe_counter!(WRITTEN_ROWS, "Rows in the data files written, by kind.");
-}
-
-pub(crate) fn backlog(table: &TableName, bytes: u64) {
-    gauge!(BACKLOG, "table" => table.to_string()).set(bytes as f64);
 }
 
 pub(crate) fn committed(table: &Table, kind: CommitKind, took: Duration) {

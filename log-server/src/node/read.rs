@@ -20,23 +20,26 @@ const FRAME_BYTES: usize = 1 << 20;
 impl Core {
     pub(super) async fn offsets(&self, table: TableId, seek: Seek) -> Result<Vec<Offset>> {
         let open = self.table(table)?;
-        let mut offsets = match seek {
-            Seek::Latest => return self.position(&open).await.map(|position| position.offsets),
-            Seek::Earliest => vec![Offset(0); open.buckets.len()],
+        let earliest = |open: &OpenTable| open.earliest_offsets(&open.holds.lock());
+        match seek {
+            Seek::Latest => Ok(self.position(&open).await?.offsets),
+            Seek::Earliest => Ok(earliest(&open)),
             Seek::Time(ms) => {
-                let open = open.clone();
                 offload::blocking(move || {
-                    open.buckets.iter().map(|bucket| bucket.log.offset_at(ms)).collect()
+                    let found = open
+                        .buckets
+                        .iter()
+                        .map(|bucket| bucket.log.offset_at(ms))
+                        .collect::<Result<Vec<_>>>()?;
+                    Ok(found
+                        .into_iter()
+                        .zip(earliest(&open))
+                        .map(|(found, earliest)| found.max(earliest))
+                        .collect())
                 })
-                .await?
+                .await
             }
-        };
-        let holds = open.holds.lock();
-        open.table
-            .buckets()
-            .zip(&mut offsets)
-            .for_each(|(bucket, offset)| *offset = open.earliest(&holds, bucket).max(*offset));
-        Ok(offsets)
+        }
     }
 
     /// A table as it is now, and the hold that keeps the log of it.
@@ -47,7 +50,7 @@ impl Core {
             let lake = self.committed(table);
             let start: Vec<Offset> = match &lake {
                 Some(snapshot) => snapshot.position.offsets.clone(),
-                None => open.table.buckets().map(|bucket| open.earliest(&holds, bucket)).collect(),
+                None => open.earliest_offsets(&holds),
             };
             let hold = holds.hold(open.table.buckets().zip(start.iter().copied()));
             (lake, start, hold)

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use lough_common::batch::{Batch, Header};
 use lough_common::service::{Replies, Requests, Service};
 use lough_common::wire::{Frame, Reply};
-use lough_common::{Changes, FieldId, Offset, TableId};
+use lough_common::{Changes, FieldId, TableId};
 
 use super::Core;
 use crate::offload;
@@ -29,7 +29,7 @@ impl Core {
             let positions = schema.positions_of(columns.as_deref().unwrap_or(layout.columns.ids()))?;
             let (earliest, _hold) = {
                 let mut holds = open.holds.lock();
-                let earliest: Vec<Offset> = open.table.buckets().map(|bucket| open.earliest(&holds, bucket)).collect();
+                let earliest = open.earliest_offsets(&holds);
                 let hold = holds.hold(open.table.buckets().zip(earliest.iter().copied()));
                 (earliest, hold)
             };

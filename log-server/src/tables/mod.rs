@@ -96,6 +96,11 @@ impl OpenTable {
         self.buckets[bucket.index()].log.start().max(holds.floors[bucket.index()])
     }
 
+    /// [`OpenTable::earliest`] of every bucket.
+    pub fn earliest_offsets(&self, holds: &Holds) -> Vec<Offset> {
+        self.table.buckets().map(|bucket| self.earliest(holds, bucket)).collect()
+    }
+
     pub fn mark_dropped(&self) {
         self.dropped.store(true, Ordering::Release);
         self.changed.notify_waiters();
