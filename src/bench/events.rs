@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{
-    ArrayRef, AsArray, BinaryArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int32Array,
+    Int64Array, RecordBatch, StringArray, TimestampMillisecondArray,
 };
-use arrow::datatypes::{DataType as Arrow, Float64Type, Int64Type};
+use arrow::datatypes::{
+    DataType as Arrow, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMillisecondType,
+};
 use lough_client::Value;
 use lough_files::{OutputFormat, RowWriter};
 use rand::rngs::SmallRng;
@@ -16,6 +19,8 @@ use rand::{Rng, RngExt, SeedableRng};
 const POOL_BYTES: usize = 16 << 20;
 /// From this size on, an event has twenty columns and not six.
 const WIDE_BYTES: usize = 800;
+/// About what an order takes in Arrow.
+const ORDER_BYTES: usize = 90;
 
 const ACTIONS: &[&str] = &["view", "view", "view", "click", "click", "search", "add_to_cart", "purchase"];
 const COUNTRIES: &[&str] = &["US", "US", "DE", "GB", "IN", "BR", "JP", "FR", "IE", "CA"];
@@ -27,6 +32,7 @@ const PLATFORMS: &[&str] = &[
     "X11; Linux x86_64",
     "Linux; Android 14",
 ];
+const STATUSES: &[&str] = &["placed", "placed", "paid", "paid", "packed", "shipped", "delivered", "returned"];
 
 /// What a record looks like.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -37,14 +43,18 @@ pub enum Payload {
     Json,
     /// Incompressible bytes, in one column
     Random,
+    /// A web shop's order, in ten columns of seven types
+    Orders,
 }
 
 /// Records to cycle through. The first column is `id`, which a test replaces with a running number.
 pub fn pool(payload: Payload, record_bytes: usize) -> Result<RecordBatch> {
+    let record_bytes = if payload == Payload::Orders { ORDER_BYTES } else { record_bytes };
     let (count, mut random) = ((POOL_BYTES / record_bytes).max(16), SmallRng::seed_from_u64(1));
     let ids: ArrayRef = Arc::new(Int64Array::from_iter_values((100_000_000..).take(count)));
     let content: ArrayRef = match payload {
         Payload::Events => return events(ids, record_bytes, &mut random),
+        Payload::Orders => return orders(ids, &mut random),
         Payload::Json => Arc::new(StringArray::from_iter_values(
             json_lines(&events(ids.clone(), record_bytes, &mut random)?)?.lines(),
         )),
@@ -64,8 +74,16 @@ pub fn values(pool: &RecordBatch) -> Vec<Value<'_>> {
 
 fn value(column: &ArrayRef, row: usize) -> Value<'_> {
     match column.data_type() {
+        _ if column.is_null(row) => Value::Null,
+        Arrow::Int32 => column.as_primitive::<Int32Type>().value(row).into(),
         Arrow::Int64 => column.as_primitive::<Int64Type>().value(row).into(),
         Arrow::Float64 => column.as_primitive::<Float64Type>().value(row).into(),
+        Arrow::Decimal128(_, scale) => {
+            Value::Decimal(column.as_primitive::<Decimal128Type>().value(row), *scale as u8)
+        }
+        Arrow::Timestamp(..) => {
+            column.as_primitive::<TimestampMillisecondType>().value_as_datetime(row).into()
+        }
         Arrow::Boolean => column.as_boolean().value(row).into(),
         Arrow::Utf8 => column.as_string::<i32>().value(row).into(),
         _ => column.as_binary::<i32>().value(row).into(),
@@ -132,6 +150,37 @@ fn events(ids: ArrayRef, record_bytes: usize, random: &mut SmallRng) -> Result<R
     Ok(RecordBatch::try_from_iter(source.columns)?)
 }
 
+/// Orders, of which a third have no note.
+fn orders(ids: ArrayRef, random: &mut SmallRng) -> Result<RecordBatch> {
+    let words = Words::new(random);
+    let mut now_ms = 1_700_000_000_000_i64;
+    let mut source = Columns { random, count: ids.len(), columns: vec![("id", ids)] };
+    let times = TimestampMillisecondArray::from(source.draw(|random| {
+        now_ms += random.random_range(0..3);
+        now_ms
+    }));
+    source.add("time", times);
+    source.numbers("user", |random| random.random_range(1..10_000_000));
+    source.choice("status", STATUSES);
+    source.choice("country", COUNTRIES);
+    let quantities = Int32Array::from(source.draw(|random| random.random_range(1..6)));
+    source.add("quantity", quantities);
+    let cents = Decimal128Array::from(source.draw(|random| random.random_range(99..50_000)));
+    source.add("price", cents.with_precision_and_scale(12, 2)?);
+    let weights =
+        Float64Array::from(source.draw(|random| f64::from(random.random_range(10..30_000)) / 1000.0));
+    source.add("weight", weights);
+    let gifts = BooleanArray::from(source.draw(|random| random.random_bool(0.1)));
+    source.add("gift", gifts);
+    let notes = StringArray::from(source.draw(|random| {
+        let len = random.random_range(10..60);
+        random.random_ratio(2, 3).then(|| words.phrase(random, len, ' '))
+    }));
+    source.add("note", notes);
+    let nullable = source.columns.into_iter().map(|(name, column)| (name, column, name != "id"));
+    Ok(RecordBatch::try_from_iter_with_nullable(nullable)?)
+}
+
 struct Columns<'a> {
     random: &'a mut SmallRng,
     count: usize,
@@ -139,16 +188,22 @@ struct Columns<'a> {
 }
 
 impl Columns<'_> {
-    fn numbers(&mut self, name: &'static str, mut next: impl FnMut(&mut SmallRng) -> i64) {
-        self.columns
-            .push((name, Arc::new(Int64Array::from_iter_values((0..self.count).map(|_| next(self.random))))));
+    fn draw<T>(&mut self, mut next: impl FnMut(&mut SmallRng) -> T) -> Vec<T> {
+        (0..self.count).map(|_| next(self.random)).collect()
     }
 
-    fn text<T: AsRef<str>>(&mut self, name: &'static str, mut next: impl FnMut(&mut SmallRng) -> T) {
-        self.columns.push((
-            name,
-            Arc::new(StringArray::from_iter_values((0..self.count).map(|_| next(self.random)))),
-        ));
+    fn add(&mut self, name: &'static str, column: impl Array + 'static) {
+        self.columns.push((name, Arc::new(column)));
+    }
+
+    fn numbers(&mut self, name: &'static str, next: impl FnMut(&mut SmallRng) -> i64) {
+        let numbers = Int64Array::from(self.draw(next));
+        self.add(name, numbers);
+    }
+
+    fn text<T: AsRef<str>>(&mut self, name: &'static str, next: impl FnMut(&mut SmallRng) -> T) {
+        let texts = StringArray::from_iter_values(self.draw(next));
+        self.add(name, texts);
     }
 
     fn choice(&mut self, name: &'static str, choices: &[&str]) {

@@ -4,11 +4,11 @@ use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
 use lough_client::{Client, Start};
 
-use super::load::{self, Feed, LoadArgs};
-use super::report::{Report, Stopwatch};
+use super::load::{Feed, LoadArgs};
+use super::report::{self, Report, Stopwatch};
+use super::verify;
 
 /// Write at a steady rate, and measure the time until each record is read
 ///
@@ -40,14 +40,14 @@ impl Args {
                 (client.producer(table), Stopwatch::start(), Instant::now());
             let due = move |id: u64| Duration::from_secs_f64(id as f64 / rate as f64);
             let reading = tokio::spawn(async move {
-                let mut micros = Histogram::<u64>::new_with_max(3_600_000_000, 3)?;
+                let mut micros = report::latencies()?;
                 let record = |ids: &[i64]| {
                     let now = started.elapsed();
                     for id in ids.iter().map(|&id| id as u64).filter(|&id| id >= unmeasured) {
                         micros.saturating_record(now.saturating_sub(due(id)).as_micros() as u64);
                     }
                 };
-                load::read_ids(consumer, count, record).await?;
+                verify::read_ids(consumer, count, record).await?;
                 anyhow::Ok(micros)
             });
             for id in 0..count {
@@ -59,10 +59,7 @@ impl Args {
             }
             producer.flush().await?;
             let micros = reading.await??;
-            let percentiles = [("p50_ms", 0.5), ("p99_ms", 0.99), ("p999_ms", 0.999), ("max_ms", 1.0)];
-            Ok(percentiles.into_iter().fold(stopwatch.stop(count), |report, (name, quantile)| {
-                report.measure(name, micros.value_at_quantile(quantile) as f64 / 1000.0)
-            }))
+            Ok(stopwatch.stop(count).percentiles(&micros))
         };
         self.load.with_table(client, &pool, false, test).await
     }

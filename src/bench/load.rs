@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
-use lough_client::{
-    Client, Consumer, ErrorKind, Field, Producer, Start, Table, TableDefinition, TableName, Value,
-};
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use lough_client::{Client, ErrorKind, Field, Producer, Table, TableDefinition, TableName, Value};
 
 use super::events::{self, Payload};
 use crate::table_options::OptionArgs;
@@ -17,7 +14,7 @@ pub struct RecordArgs {
     /// What a record looks like
     #[arg(long, value_enum, default_value = "events")]
     pub payload: Payload,
-    /// The size of a record
+    /// The size of a record, unless it is an order
     #[arg(long, value_name = "BYTES", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=8 << 20))]
     pub record_size: u32,
 }
@@ -57,10 +54,34 @@ impl LoadArgs {
         keyed: bool,
         test: impl AsyncFnOnce(&Arc<Table>) -> Result<T>,
     ) -> Result<T> {
-        let name = self
-            .keep
-            .clone()
-            .unwrap_or_else(|| TableName::new("bench", format!("load_{:08x}", rand::random::<u32>())));
+        let Some(name) = &self.keep else {
+            return self.with_scratch_table(client, "bench", pool, keyed, test).await;
+        };
+        test(&self.create(client, name, pool, keyed).await?).await
+    }
+
+    /// Like [`Self::with_table`], on a table that is never kept.
+    pub async fn with_scratch_table<T>(
+        &self,
+        client: &Client,
+        database: &str,
+        pool: &RecordBatch,
+        keyed: bool,
+        test: impl AsyncFnOnce(&Arc<Table>) -> Result<T>,
+    ) -> Result<T> {
+        let name = TableName::new(database, format!("load_{:08x}", rand::random::<u32>()));
+        let outcome = test(&self.create(client, &name, pool, keyed).await?).await;
+        client.drop_table(&name).await?;
+        outcome
+    }
+
+    async fn create(
+        &self,
+        client: &Client,
+        name: &TableName,
+        pool: &RecordBatch,
+        keyed: bool,
+    ) -> Result<Arc<Table>> {
         let fields = pool.schema_ref().fields().iter().map(|field| Field::from_arrow(field));
         let mut definition = TableDefinition::new(fields.collect::<Result<Vec<_>, _>>()?)
             .primary_key(keyed.then_some("id"))
@@ -72,12 +93,7 @@ impl LoadArgs {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
             _ => {}
         }
-        let table = client.create_table(&name, definition).await?;
-        let outcome = test(&table).await;
-        if self.keep.is_none() {
-            client.drop_table(&name).await?;
-        }
-        outcome
+        Ok(client.create_table(name, definition).await?)
     }
 }
 
@@ -100,30 +116,4 @@ impl<'a> Feed<'a> {
         record[0] = Value::Integer(id as i64);
         producer.send(record).await
     }
-}
-
-/// Reads until it has seen the ids `0..count`, and gives each batch of them to `seen`.
-pub async fn read_ids(mut consumer: Consumer, count: u64, mut seen: impl FnMut(&[i64])) -> Result<()> {
-    let (mut rows, mut sum) = (0, 0_u128);
-    while rows < count
-        && let Some(records) = consumer.next().await?
-    {
-        let ids = records.changes.rows().column(0).as_primitive::<Int64Type>().values();
-        seen(ids);
-        rows += ids.len() as u64;
-        sum += ids.iter().map(|&id| id as u128).sum::<u128>();
-    }
-    let expected = u128::from(count) * u128::from(count.saturating_sub(1)) / 2;
-    ensure!(
-        (rows, sum) == (count, expected),
-        "{count} records were written, and {rows} others were read back"
-    );
-    Ok(())
-}
-
-/// Checks that the table has exactly the ids `0..count`.
-pub async fn verify(client: &Client, table: &Arc<Table>, count: u64) -> Result<()> {
-    let consumer =
-        client.consumer(table).start(Start::Snapshot).columns(["id"]).until_end(true).open().await?;
-    read_ids(consumer, count, |_| {}).await
 }

@@ -4,8 +4,12 @@ mod consume;
 mod events;
 mod latency;
 mod load;
+mod lookup;
 mod produce;
+mod records;
 mod report;
+mod series;
+mod verify;
 
 use std::sync::Arc;
 
@@ -36,8 +40,8 @@ enum Test {
     Produce(produce::Args),
     Consume(consume::Args),
     Latency(latency::Args),
-    /// Print the records that the tests cycle through, to give another system the same
-    Records(load::RecordArgs),
+    Lookup(lookup::Args),
+    Records(records::Args),
 }
 
 impl Args {
@@ -50,10 +54,8 @@ impl Args {
             Test::Produce(args) => args.run(&connect().await?).await?,
             Test::Consume(args) => args.run(&connect().await?).await?,
             Test::Latency(args) => args.run(&connect().await?).await?,
-            Test::Records(args) => {
-                output.write(&args.pool()?)?;
-                return Ok(output.end_result()?);
-            }
+            Test::Lookup(args) => args.run(&connect().await?).await?,
+            Test::Records(args) => return args.run(&mut output),
         };
         report.print(&mut output)
     }

@@ -4,13 +4,16 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{Int64Array, RecordBatch};
-use lough_client::{Client, Producer, Start};
+use lough_client::{Client, Start, Table};
 
-use super::load::{self, Feed, LoadArgs};
+use super::load::{Feed, LoadArgs};
 use super::report::{Report, Stopwatch};
+use super::series::Series;
+use super::verify;
 
 /// Write records as fast as they are acknowledged, then check that they read back
+///
+/// With --keys, --option chooses the merge engine, as in `--option merge-engine=aggregation --option fields.price.aggregate-function=sum`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -27,52 +30,48 @@ pub struct Args {
     /// Read while writing, and stop the clock when the last record has been read
     #[arg(long)]
     tail: bool,
+    /// Stop the clock when the lake has committed every record
+    #[arg(long, conflicts_with = "no_tiering")]
+    tier: bool,
 }
 
 impl Args {
     pub async fn run(self, client: &Client) -> Result<Report> {
         let pool = self.load.records.pool()?;
-        let mut feed = Feed::new(&pool);
-        let test = async |table: &_| {
+        let (mut feed, series) = (Feed::new(&pool), Series::new(self.count, self.keys));
+        let test = async |table: &Arc<Table>| {
             let mut tail = None;
             if self.tail {
                 let consumer = client.consumer(table).start(Start::Earliest).open().await?;
-                tail = Some(tokio::spawn(load::read_ids(consumer, self.count, |_| {})));
+                tail = Some(tokio::spawn(verify::read_ids(consumer, self.count, |_| {})));
             }
             let (mut producer, stopwatch) = (client.producer(table), Stopwatch::start());
             if self.arrow {
-                self.write_batches(&mut producer, &pool).await?;
+                for batch in series.batches(&pool) {
+                    producer.write(batch?).await?;
+                }
             } else {
                 for number in 0..self.count {
-                    feed.send(&mut producer, self.id(number)).await?;
+                    feed.send(&mut producer, series.id(number)).await?;
                 }
             }
             producer.flush().await?;
             if let Some(tail) = tail {
                 tail.await??;
             }
-            let report = stopwatch.stop(self.count);
-            load::verify(client, table, self.count.min(self.keys.map_or(u64::MAX, u64::from))).await?;
+            let mut report = stopwatch.stop(self.count);
+            if self.tier {
+                let acknowledged = stopwatch.seconds();
+                client.sql(&format!("CALL sys.tier('{}')", table.name)).await?;
+                report = stopwatch.stop(self.count).measure("acknowledged_seconds", acknowledged);
+            }
+            verify::ids(client, table, series.ids()).await?;
+            if table.is_keyed() {
+                let check = async |twin: &_| verify::rows(client, table, twin, series, &pool).await;
+                self.load.with_scratch_table(client, &table.name.database, &pool, true, check).await?;
+            }
             Ok(report)
         };
         self.load.with_table(client, &pool, self.keys.is_some(), test).await
-    }
-
-    /// Each key is first written in order. After that, keys come in no order.
-    fn id(&self, number: u64) -> u64 {
-        match self.keys {
-            Some(keys) if number >= keys.get() => (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16) % keys,
-            _ => number,
-        }
-    }
-
-    async fn write_batches(&self, producer: &mut Producer, pool: &RecordBatch) -> Result<()> {
-        for start in (0..self.count).step_by(pool.num_rows()) {
-            let numbers = start..self.count.min(start + pool.num_rows() as u64);
-            let mut columns = pool.slice(0, (numbers.end - start) as usize).columns().to_vec();
-            columns[0] = Arc::new(Int64Array::from_iter_values(numbers.map(|number| self.id(number) as i64)));
-            producer.write(RecordBatch::try_new(pool.schema(), columns)?).await?;
-        }
-        Ok(())
     }
 }
