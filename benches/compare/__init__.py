@@ -1,1 +1,1 @@
-"""Measures Lough beside Apache Kafka, on one machine and in one run."""
+"""Measures Lough beside Apache Kafka, pypaimon-rust and Redis, on one machine and in one run."""

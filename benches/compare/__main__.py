@@ -5,15 +5,20 @@ import json
 import subprocess
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from .kafka import Kafka, fetch_jars
+from .keyed_rows import KeyedRows
 from .lough import Lough
+from .redis import require_redis
 from .report import HEADER
 from .rows import Rows
 
 ROOT = Path(__file__).parent.parent.parent
-ROWS = ["produce", "produce-limit", "durable", "consume", "latency", "prune"]
+LOG_ROWS = ["produce", "produce-limit", "durable", "consume", "latency", "prune"]
+KEYED_ROWS = ["upsert", "upsert-large", "lookup"]
+ROWS = LOG_ROWS + KEYED_ROWS
 
 
 def build(*target: str) -> Path:
@@ -25,29 +30,43 @@ def build(*target: str) -> Path:
     )
 
 
+def show(rows: Rows | KeyedRows, names: list[str]) -> None:
+    for name in names:
+        for comparison in getattr(rows, name.replace("-", "_"))():
+            print(comparison, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="python3 -m benches.compare", description="Measures Lough beside Apache Kafka."
+        prog="python3 -m benches.compare",
+        description="Measures Lough beside Apache Kafka, pypaimon-rust and Redis.",
+        epilog="Rows up to prune need Java 17 and Maven, and lookup needs redis-server and redis-benchmark on PATH.",
     )
     parser.add_argument("--row", action="append", choices=ROWS, help="a row to run (default: all)")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each system for each line (default: 3)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of records (default: 1)")
+    parser.add_argument("--binary", type=Path, help="the lough executable to measure (default: a release build)")
     arguments = parser.parse_args()
+    names, repeats, scale = arguments.row or ROWS, arguments.repeats, arguments.scale
 
-    binary, quic_stream = build("--bin", "lough"), build("--bench", "quic_stream")
-    class_path = fetch_jars(ROOT / "target" / "kafka")
+    if "lookup" in names:
+        require_redis()
+    binary = arguments.binary.resolve() if arguments.binary else build("--bin", "lough")
     # Under `target`, since the temporary folder is often in memory and syncs nothing.
-    with (
-        tempfile.TemporaryDirectory(prefix="compare-", dir=ROOT / "target") as folder,
-        closing(Lough(binary, Path(folder) / "lough")) as lough,
-        closing(Kafka(class_path, binary, Path(folder) / "kafka")) as kafka,
-    ):
-        rows = Rows(lough, kafka, quic_stream, arguments.repeats, arguments.scale)
-        rows.warm_up()
-        print(HEADER)
-        for name in arguments.row or ROWS:
-            for comparison in getattr(rows, name.replace("-", "_"))():
-                print(comparison, flush=True)
+    target = ROOT / "target"
+    target.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="compare-", dir=target) as folder:
+        print(HEADER, flush=True)
+        if log_rows := [name for name in LOG_ROWS if name in names]:
+            with (
+                closing(Lough(binary, Path(folder) / "lough")) as lough,
+                closing(Kafka(fetch_jars(target / "kafka"), binary, Path(folder) / "kafka")) as kafka,
+            ):
+                rows = Rows(lough, kafka, partial(build, "--bench", "quic_stream"), repeats, scale)
+                rows.warm_up()
+                show(rows, log_rows)
+        keyed_rows = KeyedRows(binary, Path(folder), target / "python", repeats, scale)
+        show(keyed_rows, [name for name in KEYED_ROWS if name in names])
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 import base64
 import json
-import socket
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
-from .process import evict, free_port, metered, wait_until
+from .process import evict, free_port, listens, metered, wait_until
 from .workload import Figures, Workload
 
 SOURCES = Path(__file__).parent.parent / "kafka"
@@ -24,7 +24,7 @@ LATENCY_BATCHING: Settings = {"batch.size": MIB // 4, "linger.ms": 0}
 def fetch_jars(folder: Path) -> str:
     """Gets Kafka from Maven, compiles the load tests, and returns the class path."""
     copy = ["mvn", "--quiet", "--batch-mode", "dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
-    subprocess.run(copy, cwd=SOURCES, check=True)
+    subprocess.run(copy, cwd=SOURCES, stdout=sys.stderr, check=True)
     subprocess.run(["javac", "-proc:none", "-cp", f"{folder}/*", "-d", folder, SOURCES / "Load.java"], check=True)
     return f"{folder}:{folder}/*"
 
@@ -62,7 +62,7 @@ class Kafka:
         self.client = subprocess.Popen(
             [*java, *client], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
         )
-        wait_until("Kafka listens", self._listens)
+        wait_until("Kafka listens", lambda: listens(self.plain_port))
 
     def close(self) -> None:
         for process in (self.client, self.server):
@@ -144,10 +144,6 @@ class Kafka:
         if not (answer := self.client.stdout.readline()):
             raise RuntimeError(f"Kafka's client failed: {(self.folder / 'kafka.log').read_text()[-4000:]}")
         return dict(json.loads(answer))
-
-    def _listens(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.plain_port)) == 0
 
     def _configure(self) -> Path:
         keys, controller = self.folder / "keys.p12", f"127.0.0.1:{free_port()}"

@@ -1,19 +1,23 @@
-"""A Lough node with its default settings, driven by `lough bench`."""
+"""A Lough node with its default settings unless others are given, driven by `lough bench`."""
 
 import json
 import subprocess
+import time
+import tomllib
+import urllib.request
+from dataclasses import asdict
 from pathlib import Path
 
 from .process import evict, metered, wait_until
-from .workload import Figures, Workload
-
-TABLE = "bench.load"
+from .workload import TABLE, Figures, Lookups, Upserts, Workload
 
 
 class Lough:
-    def __init__(self, binary: Path, folder: Path) -> None:
+    def __init__(self, binary: Path, folder: Path, settings: str = "") -> None:
         self.binary = binary
         self.folder = folder
+        self.config = folder.with_suffix(".toml")
+        self.config.write_text(settings)
         self.server = self._start()
 
     def close(self) -> None:
@@ -33,6 +37,22 @@ class Lough:
     def latency(self, workload: Workload, rate: int, seconds: int) -> Figures:
         return self._bench(workload, "latency", *self._load(workload), f"--rate={rate}", f"--seconds={seconds}")
 
+    def upsert(self, upserts: Upserts) -> Figures:
+        table = [f"--keep={TABLE}", f"--buckets={upserts.buckets}"]
+        table += ["--option=changelog-producer=lookup"] * upserts.changelog_files
+        return self._metered("produce", *table, *upserts.flags(), "--arrow", "--tier")
+
+    def lookup(self, lookups: Lookups) -> Figures:
+        """Looks up the keys that `upsert` wrote."""
+        return self._metered("lookup", TABLE, *(f"--{name}={value}" for name, value in asdict(lookups).items()))
+
+    def key_cache_bytes(self) -> float:
+        # The node sets the gauge once a second.
+        time.sleep(2)
+        address = tomllib.loads((self.folder / "client.toml").read_text())["http"]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
+            return next(float(line.split()[1]) for line in page if line.startswith(b"lough_key_cache_bytes "))
+
     def make_cold(self) -> None:
         # A restart, since the node's maps keep their pages in memory.
         self.close()
@@ -45,7 +65,7 @@ class Lough:
 
     def _start(self) -> subprocess.Popen[str]:
         with self.folder.with_suffix(".log").open("a") as log:
-            command = [str(self.binary), "serve", f"--data-dir={self.folder}", "--any-port"]
+            command = [str(self.binary), "serve", f"--data-dir={self.folder}", f"--config={self.config}", "--any-port"]
             server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         if not (server.stdout and server.stdout.readline().startswith("ready")):
             raise RuntimeError(f"Lough did not start: {self.folder.with_suffix('.log').read_text()}")
@@ -64,9 +84,10 @@ class Lough:
         ]
 
     def _bench(self, workload: Workload, *arguments: str) -> Figures:
-        return metered(
-            self.server, lambda: json.loads(self._run("bench", *arguments, f"--mtu={workload.mtu}", "--format=jsonl"))
-        )
+        return self._metered(*arguments, f"--mtu={workload.mtu}")
+
+    def _metered(self, *arguments: str) -> Figures:
+        return metered(self.server, lambda: json.loads(self._run("bench", *arguments, "--format=jsonl")))
 
     def _run(self, *arguments: str) -> str:
         done = subprocess.run(

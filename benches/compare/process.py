@@ -1,4 +1,4 @@
-"""What a server process uses, as Linux reports it."""
+"""Runs, and what a server process uses in them, as Linux reports it."""
 
 import os
 import socket
@@ -9,6 +9,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from .workload import Figures
+
+
+def alternate(repeats: int, *runs: Callable[[], Figures]) -> list[list[Figures]]:
+    """Each run's figures. They take turns, and none starts while the disk is still busy with the one before."""
+    results: list[list[Figures]] = [[] for _ in runs]
+    for _ in range(repeats):
+        for figures, run in zip(results, runs, strict=True):
+            os.sync()
+            figures.append(run())
+    return results
 
 
 def metered(server: subprocess.Popen[str], run: Callable[[], Figures]) -> Figures:
@@ -49,6 +59,11 @@ def wait_until(what: str, condition: Callable[[], bool]) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
         time.sleep(0.05)
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def free_port() -> int:

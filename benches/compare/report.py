@@ -29,12 +29,16 @@ class Comparison:
             met = ratio >= self.target if is_rate else ratio <= self.target
             target = f"{self.target:g}x, {'met' if met else 'missed'}"
 
+        if is_rate:
+            unit, factor, digits = ("M/s", 1e-6, 2) if median(theirs) >= 2e5 else ("k/s", 1e-3, 1)
+        else:
+            unit, factor, digits = ("ms", 1, 1) if median(theirs) >= 1 else ("µs", 1e3, 0)
+
         def spread(values: list[float]) -> str:
             middle, least, most = (
-                f"{value / 1e6:.2f}" if is_rate else f"{value:.1f}"
-                for value in (median(values), min(values), max(values))
+                f"{value * factor:.{digits}f}" for value in (median(values), min(values), max(values))
             )
-            return f"{middle} {'M/s' if is_rate else 'ms'} ({least}-{most})"
+            return f"{middle} {unit} ({least}-{most})"
 
         costs = [
             self._both("server_cpu_seconds", 1, 1),

@@ -1,13 +1,13 @@
-"""The rows of the comparison. Each alternates the two systems, so that both meet the same noise."""
+"""The rows about the log. Each alternates the two systems, so that both meet the same noise."""
 
 import json
-import os
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
+from .process import alternate
 from .report import Comparison
 from .workload import Figures, System, Workload
 
@@ -23,7 +23,7 @@ LATENCY_SECONDS = 5
 class Rows:
     lough: System
     kafka: System
-    quic_stream: Path
+    build_quic_stream: Callable[[], Path]
     repeats: int
     scale: float
 
@@ -58,11 +58,12 @@ class Rows:
             yield self._writes("produce", workload, target)
 
     def produce_limit(self) -> Iterator[Comparison]:
+        quic_stream = self.build_quic_stream()
         for mtu in (6500, 1452):
             workload = replace(LARGE_RANDOM, mtu=mtu)
 
             def stream(workload: Workload = workload) -> Figures:
-                rate = json.loads(subprocess.check_output([self.quic_stream, str(workload.mtu)]))["bytes_per_second"]
+                rate = json.loads(subprocess.check_output([quic_stream, str(workload.mtu)]))["bytes_per_second"]
                 return {"records_per_second": rate / workload.record_bytes}
 
             ours, theirs = self._alternate(self._writing(self.lough, workload), stream)
@@ -153,13 +154,7 @@ class Rows:
         return run
 
     def _alternate(self, *runs: Callable[[], Figures]) -> list[list[Figures]]:
-        """Each run's figures. None starts while the disk is still busy with the one before."""
-        results: list[list[Figures]] = [[] for _ in runs]
-        for _ in range(self.repeats):
-            for figures, run in zip(results, runs, strict=True):
-                os.sync()
-                figures.append(run())
-        return results
+        return alternate(self.repeats, *runs)
 
     def _scaled(self, workload: Workload) -> Workload:
         return replace(workload, records=int(workload.records * self.scale))

@@ -5,6 +5,8 @@ from typing import Literal, Protocol
 
 Figures = dict[str, float]
 
+TABLE = "bench.load"
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -30,6 +32,38 @@ class Workload:
         codec = {"lz4": "lz4", "none": "uncompressed"}[self.compression]
         records = f"{size} random bytes" if self.payload == "random" else f"{size} events, {codec}"
         return records + ", by key" * self.by_key
+
+
+@dataclass(frozen=True)
+class Upserts:
+    """Orders of ten columns, written to a primary-key table until its lake has them all."""
+
+    records: int
+    keys: int
+    buckets: int = 4
+    # Lough always has the changelog in its log. This puts it in the lake as well.
+    changelog_files: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.records / 1e6:.3g} M upserts on {self.keys / 1e6:.3g} M keys"
+
+    def flags(self) -> list[str]:
+        """How `lough bench` is told which records these are."""
+        return ["--payload=orders", f"--records={self.records}", f"--keys={self.keys}"]
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """Requests for random keys, all of which have rows. Each caller waits for an answer before it asks again."""
+
+    keys: int
+    batch: int
+    concurrency: int
+    requests: int
+
+    def __str__(self) -> str:
+        keys = "single keys" if self.batch == 1 else f"batches of {self.batch} keys"
+        return f"{keys}, {self.concurrency} at a time"
 
 
 class System(Protocol):
