@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use lough_common::wire::{Reply, Request};
-use lough_common::{Field, Result, Table, TableDefinition, TableName};
+use arrow::array::RecordBatch;
+use lough_common::batch::{Batch, Compression, Header};
+use lough_common::wire::{Frame, Reply, Request};
+use lough_common::{Alteration, Changes, Error, Result, Table, TableDefinition, TableName, conform};
 
 use crate::Client;
 use crate::conversation::expect_reply;
@@ -26,15 +28,33 @@ impl Client {
 
     /// Creates a table. Fails with `AlreadyExists` if there is one.
     pub async fn create_table(&self, name: &TableName, definition: TableDefinition) -> Result<Arc<Table>> {
-        let reply = self.converse().ask(Request::CreateTable { name: name.clone(), definition }).await?;
-        expect_reply!(reply.message, Reply::Table(table) => table)
+        self.change_table(Request::CreateTable { name: name.clone(), definition }).await
     }
 
-    /// Adds nullable columns after the last, and returns the table as it then is. Producers and
-    /// consumers of the table as it was go on working, without the new columns.
-    pub async fn add_columns(&self, name: &TableName, fields: Vec<Field>) -> Result<Arc<Table>> {
-        let reply = self.converse().ask(Request::AddColumns { name: name.clone(), fields }).await?;
-        expect_reply!(reply.message, Reply::Table(table) => table)
+    /// Makes all these changes or none, and returns the table as it then is. Producers and consumers
+    /// of the table as it was go on working.
+    pub async fn alter_table(&self, name: &TableName, alterations: Vec<Alteration>) -> Result<Arc<Table>> {
+        self.change_table(Request::AlterTable { name: name.clone(), alterations }).await
+    }
+
+    /// Raises the number of a table's buckets. Producers and consumers follow by themselves, and each
+    /// key's changes stay in order.
+    pub async fn rescale(&self, name: &TableName, bucket_count: u32) -> Result<Arc<Table>> {
+        self.change_table(Request::Rescale { name: name.clone(), bucket_count }).await
+    }
+
+    /// Drops partitions, all at once. `partitions` has the partition columns, by name. Their rows leave the
+    /// table without a trace in its changelog, and a later write makes a partition anew.
+    pub async fn drop_partitions(&self, table: &Table, partitions: &RecordBatch) -> Result<()> {
+        let columns = table.schema.project(&table.partition_key)?.nullable();
+        if partitions.num_columns() != columns.ids().len() {
+            let names = table.schema.names(&table.partition_key).join(", ");
+            return Err(Error::invalid(format!("give every partition column of {}: {names}", table.name)));
+        }
+        let partitions = Changes::inserts(conform(partitions, columns.arrow())?);
+        let batch = Batch::encode(Header::default(), &partitions, &columns, Compression::Lz4)?;
+        let request = Frame { message: Request::DropPartitions { table: table.id }, batches: vec![batch] };
+        expect_reply!(self.converse().ask(request).await?.message, Reply::Done => ())
     }
 
     /// Drops a table, with its log and its lake.
@@ -50,5 +70,15 @@ impl Client {
     /// One table. Fails with `NotFound` if there is none.
     pub async fn table(&self, name: &TableName) -> Result<Arc<Table>> {
         expect_reply!(self.read(Request::GetTable { name: name.clone() }).await?, Reply::Table(table) => table)
+    }
+
+    /// The newest version of a table. Fails with `NotFound` if it has been dropped, even if another has its name.
+    pub async fn refresh(&self, table: &Table) -> Result<Arc<Table>> {
+        let newest = Some(self.table(&table.name).await?).filter(|newest| newest.id == table.id);
+        newest.ok_or_else(|| Error::not_found(format!("the table {} has been dropped", table.name)))
+    }
+
+    async fn change_table(&self, request: Request) -> Result<Arc<Table>> {
+        expect_reply!(self.converse().ask(request).await?.message, Reply::Table(table) => table)
     }
 }

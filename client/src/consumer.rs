@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use lough_common::batch::Batch;
 use lough_common::wire::{BucketRange, Reply, Request, Seek};
-use lough_common::{BucketId, Changes, Error, Offset, Projection, Result, Table};
+use lough_common::{BucketId, Changes, Error, FieldId, Offset, Projection, Result, Table};
 
 use crate::conversation::{Conversation, expect_reply};
 use crate::log::pruned_to;
 use crate::retry::{DEFAULT_PATIENCE, Retry};
-use crate::{Client, LogBatch, LogStream};
+use crate::{Client, LogBatch, LogEvent};
 
 /// A read that has lasted this long has worked, whatever ends it.
 const STEADY_AFTER: Duration = Duration::from_secs(2);
@@ -28,7 +29,8 @@ pub enum Start {
     Latest,
     /// The first change appended at or after this time, in milliseconds since the Unix epoch.
     Time(i64),
-    /// One offset per bucket, such as an earlier consumer's [`Consumer::offsets`].
+    /// One offset per bucket, such as an earlier consumer's [`Consumer::offsets`]. Buckets that a
+    /// rescale has added since start from their beginning.
     Offsets(Vec<Offset>),
 }
 
@@ -61,6 +63,7 @@ pub struct ConsumerBuilder {
     start: Start,
     columns: Option<Vec<String>>,
     until_end: bool,
+    follows_schema: bool,
     patience: Duration,
 }
 
@@ -74,6 +77,7 @@ impl Client {
             start: Start::Snapshot,
             columns: None,
             until_end: false,
+            follows_schema: false,
             patience: DEFAULT_PATIENCE,
         }
     }
@@ -95,6 +99,14 @@ impl ConsumerBuilder {
         Self { until_end, ..self }
     }
 
+    /// Whether rows arrive with the table's newest columns, so that [`Consumer::schema`] can change.
+    ///
+    /// By default a consumer keeps the columns that it opened with. One that is dropped is then null, and
+    /// a value that needs a widened column's new type is an error.
+    pub fn follow_schema(self, follows_schema: bool) -> Self {
+        Self { follows_schema, ..self }
+    }
+
     /// How long to keep trying while the node cannot be reached. Two minutes by default.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
@@ -107,8 +119,11 @@ impl ConsumerBuilder {
             Some(names) => names.iter().map(|name| schema.position(name)).collect::<Result<_>>()?,
             None => (0..schema.fields().len()).collect(),
         };
+        let projection = schema.project(&columns)?;
         let mut consumer = Consumer {
-            projection: schema.project(&columns)?,
+            chosen: self.columns.is_some().then(|| projection.ids().to_vec()),
+            follows_schema: self.follows_schema,
+            projection,
             columns,
             client: self.client,
             table: self.table,
@@ -118,6 +133,7 @@ impl ConsumerBuilder {
             ends: None,
             snapshot: None,
             log: None,
+            is_outdated: false,
             opened: Instant::now(),
         };
         consumer.seek(self.start).await?;
@@ -125,13 +141,17 @@ impl ConsumerBuilder {
     }
 }
 
-/// Delivers each change of a table once, in order within each bucket.
+/// Delivers each change of a table once, in order within each bucket, and for each key also across
+/// a rescale.
 ///
 /// The node pushes changes as they are acknowledged, so there is no polling, and it keeps the log
 /// that a connected consumer has yet to read. After a lost connection the consumer resumes by itself.
 pub struct Consumer {
     client: Client,
     table: Arc<Table>,
+    /// The columns that were asked for by name.
+    chosen: Option<Vec<FieldId>>,
+    follows_schema: bool,
     columns: Vec<usize>,
     projection: Projection,
     until_end: bool,
@@ -139,7 +159,9 @@ pub struct Consumer {
     offsets: Vec<Offset>,
     ends: Option<Vec<Offset>>,
     snapshot: Option<(Conversation, VecDeque<Batch>)>,
-    log: Option<LogStream>,
+    log: Option<BoxStream<'static, Result<LogEvent>>>,
+    /// `log` lacks buckets or columns, and stays only to hold the log until it is replaced.
+    is_outdated: bool,
     /// When `log` was last opened after a failure.
     opened: Instant,
 }
@@ -154,7 +176,10 @@ impl Consumer {
         }
         loop {
             match self.next_of_log().await {
-                Ok(batch) => return Ok(batch.map(|batch| self.deliver(batch))),
+                Ok(None) => return Ok(None),
+                Ok(Some(LogEvent::Rows(batch))) => return Ok(Some(self.deliver(batch))),
+                Ok(Some(LogEvent::Skipped { bucket, next })) => self.offsets[bucket.index()] = next,
+                Ok(Some(LogEvent::Altered(table))) => self.follow(table)?,
                 Err(error) => {
                     // A quiet table gives no other sign that the last attempt worked.
                     if self.log.take().is_some() && self.opened.elapsed() > STEADY_AFTER {
@@ -168,13 +193,21 @@ impl Consumer {
 
     /// Starts again from somewhere else.
     pub async fn seek(&mut self, start: Start) -> Result<()> {
+        if self.follows_schema {
+            self.follow(self.client.refresh(&self.table).await?)?;
+        }
         let (client, table) = (&self.client, &*self.table);
+        let had_count = |count: usize| table.rescales.iter().any(|it| it.position.offsets.len() == count);
         let mut snapshot = None;
-        let offsets = match start {
+        let mut offsets = match start {
             Start::Earliest => client.offsets(table, Seek::Earliest).await?,
             Start::Latest => client.offsets(table, Seek::Latest).await?,
             Start::Time(ms) => client.offsets(table, Seek::Time(ms)).await?,
-            Start::Offsets(offsets) if offsets.len() == table.bucket_count as usize => offsets,
+            Start::Offsets(offsets)
+                if offsets.len() >= table.bucket_count as usize || had_count(offsets.len()) =>
+            {
+                offsets
+            }
             Start::Offsets(_) => {
                 return Err(Error::invalid(format!(
                     "give one offset for each of {} buckets",
@@ -190,7 +223,9 @@ impl Consumer {
             }
         };
         let ends = if self.until_end { Some(client.offsets(table, Seek::Latest).await?) } else { None };
-        let log = client.read_log(table, ranges(&offsets, &ends), &self.columns).await?;
+        offsets.resize(offsets.len().max(table.bucket_count as usize), Offset(0));
+        let log = client.follow_log(table, ranges(&offsets, &ends), &self.columns).await?;
+        self.is_outdated = false;
         (self.offsets, self.ends, self.snapshot, self.log) = (offsets, ends, snapshot, Some(log));
         Ok(())
     }
@@ -221,19 +256,35 @@ impl Consumer {
         Ok(None)
     }
 
-    async fn next_of_log(&mut self) -> Result<Option<LogBatch>> {
+    async fn next_of_log(&mut self) -> Result<Option<LogEvent>> {
         let log = match &mut self.log {
-            Some(log) => log,
-            None => {
-                let log = self
-                    .client
-                    .read_log(&self.table, ranges(&self.offsets, &self.ends), &self.columns)
-                    .await?;
-                self.opened = Instant::now();
-                self.log.insert(log)
+            Some(log) if !self.is_outdated => log,
+            log => {
+                let ranges = ranges(&self.offsets, &self.ends);
+                let reopened = self.client.follow_log(&self.table, ranges, &self.columns).await?;
+                (self.opened, self.is_outdated) = (Instant::now(), false);
+                log.insert(reopened)
             }
         };
         log.try_next().await
+    }
+
+    /// Takes on a newer version's buckets, and if asked to its columns.
+    fn follow(&mut self, table: Arc<Table>) -> Result<()> {
+        if table.bucket_count as usize > self.offsets.len() {
+            self.offsets.resize(table.bucket_count as usize, Offset(0));
+            self.is_outdated = true;
+        }
+        if self.follows_schema {
+            let schema = &table.schema;
+            self.columns = match &self.chosen {
+                Some(ids) => ids.iter().filter_map(|&id| schema.position_of(id)).collect(),
+                None => (0..schema.fields().len()).collect(),
+            };
+            (self.projection, self.is_outdated) = (schema.project(&self.columns)?, true);
+            self.table = table;
+        }
+        Ok(())
     }
 
     fn deliver(&mut self, LogBatch { bucket, offset, timestamp_ms, changes }: LogBatch) -> Records {
@@ -244,7 +295,7 @@ impl Consumer {
 }
 
 fn ranges(offsets: &[Offset], ends: &Option<Vec<Offset>>) -> Vec<BucketRange> {
-    let end = |bucket: u32| ends.as_ref().and_then(|ends| ends.get(bucket as usize).copied());
+    let end = |bucket: u32| ends.as_ref().map(|ends| ends.get(bucket as usize).copied().unwrap_or_default());
     (0..)
         .zip(offsets)
         .map(|(bucket, &start)| BucketRange { bucket: BucketId(bucket), start, end: end(bucket) })

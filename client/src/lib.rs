@@ -27,6 +27,7 @@
 //!
 //! This crate depends on `lough-common` alone.
 
+pub mod group;
 pub mod transport;
 
 mod admin;
@@ -48,13 +49,13 @@ pub use arrow;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerBuilder, Position, Records, Start};
 pub use lake::HeldView;
-pub use log::{LogBatch, LogStream};
+pub use log::{LogBatch, LogEvent, LogStream};
 pub use lookup::Found;
 pub use lough_common::service::SqlOutput;
 pub use lough_common::wire::Seek;
 pub use lough_common::{
-    BucketId, Changes, DataType, Error, ErrorKind, Field, Offset, Result, RowKind, Table, TableDefinition,
-    TableName,
+    Alteration, BucketId, Changes, DataType, Error, ErrorKind, Field, Offset, Place, Result, RowKind, Table,
+    TableDefinition, TableName,
 };
 pub use producer::{Delivery, Producer, ProducerOptions, Receipts};
 pub use profile::Profile;

@@ -1,8 +1,14 @@
 //! Reads stretches of a table's log. The consumer, tiering and union reads all stand on this.
 
+use std::collections::HashMap;
+use std::future::ready;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use lough_common::batch::Batch;
-use lough_common::wire::{BucketRange, Reply, Request, Seek};
+use lough_common::batch::{Batch, BatchKind, Header};
+use lough_common::wire::{BucketRange, Content, Reply, Request, Seek};
 use lough_common::{BucketId, Changes, Error, FieldId, Offset, Projection, Result, Table};
 
 use crate::Client;
@@ -19,6 +25,22 @@ pub struct LogBatch {
     pub timestamp_ms: i64,
     /// The rows.
     pub changes: Changes,
+}
+
+/// What a reader of the log meets.
+#[derive(Clone, Debug)]
+pub enum LogEvent {
+    /// Rows.
+    Rows(LogBatch),
+    /// Offsets that have no rows.
+    Skipped {
+        /// Their bucket.
+        bucket: BucketId,
+        /// The offset after them.
+        next: Offset,
+    },
+    /// The table has a newer version. This comes ahead of anything that was written under it.
+    Altered(Arc<Table>),
 }
 
 /// Batches in offset order within each bucket. None is empty.
@@ -39,27 +61,77 @@ impl Client {
         ranges: Vec<BucketRange>,
         columns: &[usize],
     ) -> Result<LogStream> {
+        let rows = async |event| Ok(if let LogEvent::Rows(rows) = event { Some(rows) } else { None });
+        Ok(Box::pin(self.follow_log(table, ranges, columns).await?.try_filter_map(rows)))
+    }
+
+    /// Like [`Client::read_log`], with all else that a reader may have to know. Rows have the columns
+    /// of `table`, whichever version they were written under.
+    pub async fn follow_log(
+        &self,
+        table: &Table,
+        ranges: Vec<BucketRange>,
+        columns: &[usize],
+    ) -> Result<BoxStream<'static, Result<LogEvent>>> {
         let projection = table.schema.project(columns)?;
-        let mut unread = vec![Offset(0)..Offset(0); table.bucket_count as usize];
-        for range in &ranges {
-            table.check_bucket(range.bucket)?;
-            unread[range.bucket.index()] = range.start..range.end.unwrap_or(Offset(u64::MAX));
-        }
-        let request = Request::Read { table: table.id, ranges, columns: pruned_to(table, &projection) };
+        let content = pruned_to(table, &projection).map_or(Content::Rows, Content::Columns);
+        let event = move |piece| match piece {
+            Piece::Table(table) => Ok(LogEvent::Altered(table)),
+            Piece::Batch(batch, wanted) => event(&batch, wanted, &projection),
+        };
+        Ok(Box::pin(self.pieces(table, ranges, content).await?.and_then(move |piece| ready(event(piece)))))
+    }
+
+    /// The batches of hidden merge state in these ranges, as they are stored.
+    pub async fn read_hidden(
+        &self,
+        table: &Table,
+        ranges: Vec<BucketRange>,
+    ) -> Result<BoxStream<'static, Result<Batch>>> {
+        let hidden = async |piece| match piece {
+            Piece::Batch(batch, _) if batch.header.kind == BatchKind::Hidden => Ok(Some(batch)),
+            _ => Ok(None),
+        };
+        Ok(Box::pin(self.pieces(table, ranges, Content::Hidden).await?.try_filter_map(hidden)))
+    }
+
+    async fn pieces(
+        &self,
+        table: &Table,
+        ranges: Vec<BucketRange>,
+        content: Content,
+    ) -> Result<BoxStream<'static, Result<Piece>>> {
+        let bounds = |range: &BucketRange| (range.bucket, range.start..range.end.unwrap_or(Offset(u64::MAX)));
+        let mut unread: HashMap<BucketId, Range<Offset>> = ranges.iter().map(bounds).collect();
+        let request = Request::Read { table: table.id, schema: table.schema.id(), ranges, content };
         let (_, mut conversation) = self.query(request).await?;
         Ok(Box::pin(async_stream::try_stream! {
             while let Some(frame) = conversation.next().await? {
+                if let Reply::Table(table) = frame.message {
+                    yield Piece::Table(table);
+                }
                 for batch in frame.batches {
-                    if let Some(batch) = unread_part(&batch, &projection, &mut unread)? {
-                        yield batch;
+                    let header = batch.header;
+                    let range = unread.get_mut(&header.bucket).ok_or_else(|| Error::internal("a batch is of no range"))?;
+                    let wanted = range.start.max(header.base_offset)..range.end.min(header.end_offset());
+                    range.start = range.start.max(header.end_offset());
+                    if !wanted.is_empty() {
+                        yield Piece::Batch(batch, wanted);
                     }
                 }
             }
-            if unread.iter().any(|range| !range.is_empty()) {
+            if unread.values().any(|range| !range.is_empty()) {
                 Err(Error::unavailable("the node ended a read early"))?;
             }
         }))
     }
+}
+
+/// What a read brings, before any of it is decoded.
+enum Piece {
+    Table(Arc<Table>),
+    /// With those of its offsets that were asked for.
+    Batch(Batch, Range<Offset>),
 }
 
 /// The columns to ask the node for, or `None` if they are all of them.
@@ -68,23 +140,16 @@ pub(crate) fn pruned_to(table: &Table, projection: &Projection) -> Option<Vec<Fi
     (!all.eq(projection.ids())).then(|| projection.ids().to_vec())
 }
 
-fn unread_part(
-    batch: &Batch,
-    columns: &Projection,
-    unread: &mut [std::ops::Range<Offset>],
-) -> Result<Option<LogBatch>> {
-    let header = &batch.header;
-    let range =
-        unread.get_mut(header.bucket.index()).ok_or_else(|| Error::internal("a batch is of no bucket"))?;
-    let rows_end = header.base_offset.plus(header.row_count as usize);
-    let (start, end) = (range.start.max(header.base_offset), range.end.min(rows_end));
-    range.start = range.start.max(header.end_offset());
-    if start >= end {
-        return Ok(None);
+fn event(batch: &Batch, wanted: Range<Offset>, columns: &Projection) -> Result<LogEvent> {
+    let Header { kind, bucket, base_offset, offset_count, row_count, timestamp_ms, .. } = batch.header;
+    if kind != BatchKind::Arrow {
+        return Ok(LogEvent::Skipped { bucket, next: wanted.end });
+    } else if row_count != offset_count {
+        return Err(Error::damaged("a batch does not have a row for each of its offsets"));
     }
-    let mut changes = batch.decode(columns)?;
-    if (start, end) != (header.base_offset, rows_end) {
-        changes = changes.slice((start.0 - header.base_offset.0) as usize, (end.0 - start.0) as usize);
+    let (mut changes, len) = (batch.decode(columns)?, (wanted.end.0 - wanted.start.0) as usize);
+    if len < changes.len() {
+        changes = changes.slice((wanted.start.0 - base_offset.0) as usize, len);
     }
-    Ok(Some(LogBatch { bucket: header.bucket, offset: start, timestamp_ms: header.timestamp_ms, changes }))
+    Ok(LogEvent::Rows(LogBatch { bucket, offset: wanted.start, timestamp_ms, changes }))
 }

@@ -4,24 +4,37 @@ use arrow::array::{ArrayData, ArrayRef, BooleanArray, NullBufferBuilder, RecordB
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::datatypes::{DataType as Arrow, TimeUnit};
 use chrono::{DateTime, Timelike, Utc};
-use lough_common::{Changes, DataType, Error, Field, Projection, Result, RowKind, limits};
+use lough_common::{Changes, DataType, Error, Field, Projection, Result, RowKind, Table, limits};
 
 use crate::Value;
 
 pub(crate) struct RecordBuilder {
     fields: Vec<Field>,
     projection: Projection,
+    /// The fields that even a retraction must give.
     key: Vec<usize>,
+    partition: Vec<usize>,
     columns: Vec<Column>,
     kinds: Vec<RowKind>,
     size_bytes: usize,
 }
 
 impl RecordBuilder {
-    /// `key` has the positions of the fields that even a retraction must give.
-    pub fn new(fields: Vec<Field>, projection: Projection, key: Vec<usize>) -> Self {
-        let columns = fields.iter().map(|field| Column::new(&field.data_type)).collect();
-        Self { fields, projection, key, columns, kinds: Vec::new(), size_bytes: 0 }
+    /// Takes values for the table's columns at these positions, of which `projection` has the Arrow form.
+    pub fn new(table: &Table, positions: &[usize], projection: Projection) -> Self {
+        let fields: Vec<Field> =
+            positions.iter().map(|&column| table.schema.fields()[column].clone()).collect();
+        let among =
+            |key: &[usize]| (0..positions.len()).filter(|&place| key.contains(&positions[place])).collect();
+        Self {
+            key: among(table.schema.primary_key()),
+            partition: among(&table.partition_key),
+            columns: fields.iter().map(|field| Column::new(&field.data_type)).collect(),
+            fields,
+            projection,
+            kinds: Vec::new(),
+            size_bytes: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,7 +63,11 @@ impl RecordBuilder {
                 pushed.is_none().then_some((field, value))
             },
         );
-        let key_bytes = || self.key.iter().map(|&position| self.columns[position].last_len()).sum::<usize>();
+        let is_too_long = |key: &[usize]| {
+            size_bytes > limits::KEY_BYTES
+                && key.iter().map(|&position| self.columns[position].last_len()).sum::<usize>()
+                    > limits::KEY_BYTES
+        };
         let error = match misfit {
             Some((field, Value::Null)) => format!("column {:?} cannot be null", field.name),
             Some((field, value)) => {
@@ -59,7 +76,10 @@ impl RecordBuilder {
             None if size_bytes > limits::ROW_BYTES => {
                 format!("a row may take at most {} KiB", limits::ROW_BYTES >> 10)
             }
-            None if size_bytes > limits::KEY_BYTES && key_bytes() > limits::KEY_BYTES => {
+            None if is_too_long(&self.partition) => {
+                format!("a partition's values may take at most {} KiB", limits::KEY_BYTES >> 10)
+            }
+            None if is_too_long(&self.key) => {
                 format!("a primary key may take at most {} KiB", limits::KEY_BYTES >> 10)
             }
             None => {

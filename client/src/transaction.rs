@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lough_common::merge::Form;
 use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{Changes, Error, Result, Table};
 
@@ -13,7 +14,10 @@ use crate::producer::Encoder;
 /// discards them.
 pub struct Transaction {
     conversation: Conversation,
-    encoder: Encoder,
+    /// With the bucket count that the node has given.
+    table: Arc<Table>,
+    /// Where the last write of a table without a bucket key went.
+    bucket: u32,
     /// A write failed or was cancelled, so only some of its rows may be staged.
     broken: bool,
 }
@@ -31,23 +35,48 @@ impl Client {
     }
 
     async fn begin_with(&self, table: &Arc<Table>, exclusive: bool) -> Result<Transaction> {
-        let (_, conversation) =
+        let (reply, conversation) =
             self.query(Request::Begin { table: table.id, schema: table.schema.id(), exclusive }).await?;
-        Ok(Transaction { conversation, encoder: Encoder::new(table.clone()), broken: false })
+        let mut encoder = Encoder::new(table.clone(), Form::Whole);
+        encoder.route_over(expect_reply!(reply.message, Reply::Begun(bucket_count) => bucket_count)?);
+        Ok(Transaction { conversation, table: encoder.table, bucket: encoder.bucket, broken: false })
     }
 }
 
 impl Transaction {
     /// Stages rows. Columns are matched as in [`Producer::write`](crate::Producer::write).
     pub async fn write(&mut self, changes: impl Into<Changes>) -> Result<()> {
+        self.stage(Encoder::new(self.table.clone(), Form::Whole), changes.into()).await
+    }
+
+    /// Stages rows that change only the columns that they have, which must include the primary key.
+    /// On a table without one, the other columns are null.
+    pub async fn write_columns(&mut self, changes: impl Into<Changes>) -> Result<()> {
+        let changes = changes.into();
+        if !self.table.is_keyed() {
+            return self.write(changes).await;
+        }
+        let columns = changes.rows().schema();
+        let encoder =
+            Encoder::naming(self.table.clone(), columns.fields().iter().map(|field| field.name().as_str()))?;
+        self.stage(encoder, changes).await
+    }
+
+    /// Stages rows that are set or deleted as they are, past the table's merge engine.
+    pub async fn overwrite(&mut self, changes: impl Into<Changes>) -> Result<()> {
+        self.stage(Encoder::new(self.table.clone(), Form::Overwrite), changes.into()).await
+    }
+
+    async fn stage(&mut self, mut encoder: Encoder, changes: Changes) -> Result<()> {
         self.check_whole()?;
-        let parts = self.encoder.prepare(changes.into())?;
+        let parts = encoder.prepare(changes)?;
         self.broken = true;
+        encoder.bucket = self.bucket;
         for part in parts {
-            let batches = self.encoder.encode(vec![part], Default::default(), Default::default()).await?;
+            let batches = encoder.encode(vec![part], Default::default(), Default::default()).await?;
             self.conversation.ask(Frame { message: Request::Stage, batches }).await?;
         }
-        self.broken = false;
+        (self.broken, self.bucket) = (false, encoder.bucket);
         Ok(())
     }
 
@@ -58,7 +87,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Makes every staged row visible at once. If this fails with `Unavailable`, the write may
+    /// Makes every staged row visible at once, or none if the merge engine refuses any. If this fails with `Unavailable`, the write may
     /// still have happened, whole.
     pub async fn commit(mut self) -> Result<()> {
         self.check_whole()?;

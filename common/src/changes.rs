@@ -5,9 +5,12 @@ use std::str::FromStr;
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
-use arrow::datatypes::{DataType as Arrow, Decimal128Type, Time32MillisecondType};
+use arrow::datatypes::{
+    DataType as Arrow, Decimal128Type, Time32MillisecondType, TimeUnit, TimestampMillisecondType,
+};
 
-use crate::{Error, Result, Table};
+use crate::merge::Form;
+use crate::{Error, Result, Table, limits};
 
 /// What a row does. The numbers are Paimon's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,7 +148,7 @@ impl Changes {
 
     /// Cuts the rows into runs of at most `max_bytes`. A larger row gets a run to itself.
     pub fn split(self, max_bytes: usize) -> Vec<Self> {
-        let parts = self.size_bytes().div_ceil(max_bytes).max(self.len().div_ceil(crate::limits::BATCH_ROWS));
+        let parts = self.size_bytes().div_ceil(max_bytes).max(self.len().div_ceil(limits::BATCH_ROWS));
         if parts <= 1 || self.len() <= 1 {
             return vec![self];
         }
@@ -157,24 +160,44 @@ impl Changes {
     /// Checks what Arrow's types leave open: row kinds, `NOT NULL`, and the range of decimals and
     /// times. The rows must have the table's columns, in order.
     pub fn check(&self, table: &Table) -> Result<()> {
-        if !table.is_keyed()
-            && let Some(kind) = self.kinds.iter().flatten().find(|&&kind| kind != RowKind::Insert)
+        self.check_as(table, &Form::Whole)
+    }
+
+    /// Like [`Changes::check`], for a write of any form.
+    pub fn check_as(&self, table: &Table, form: &Form) -> Result<()> {
+        for kind in RowKind::ALL.into_iter().filter(|kind| self.kinds().is_some_and(|all| all.contains(kind)))
         {
-            return Err(Error::invalid(format!(
-                "{} has no primary key, so it takes only inserts, not {kind} rows",
-                table.name
-            )));
+            form.check_kind(table, kind)?;
         }
         for (position, (field, column)) in table.schema.fields().iter().zip(self.rows.columns()).enumerate() {
             let is_key = || table.schema.primary_key().contains(&position);
             let needs_value = |row| column.is_null(row) && (!self.kind(row).is_retraction() || is_key());
-            if !field.nullable && column.null_count() > 0 && (0..self.len()).any(needs_value) {
+            let is_required =
+                !field.nullable && column.null_count() > 0 && (form.names(position) || is_key());
+            if is_required && (0..self.len()).any(needs_value) {
                 return Err(Error::invalid(format!(
                     "column {:?} of {} cannot be null",
                     field.name, table.name
                 )));
             }
             check_ranges(column).map_err(|error| error.context(format_args!("column {:?}", field.name)))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a row, a key or a partition's values that are too large. The rows must have the table's columns.
+    pub fn check_sizes(&self, table: &Table) -> Result<()> {
+        let part = |columns| self.rows.project(columns).map(Self::inserts);
+        for (what, rows, limit) in [
+            ("a primary key", &part(table.schema.primary_key())?, limits::KEY_BYTES),
+            ("a partition's values", &part(&table.partition_key)?, limits::KEY_BYTES),
+            ("a row", self, limits::ROW_BYTES),
+        ] {
+            if rows.size_bytes() > limit
+                && rows.clone().split(limit).iter().any(|part| part.size_bytes() > limit)
+            {
+                return Err(Error::invalid(format!("{what} may take at most {} KiB", limit >> 10)));
+            }
         }
         Ok(())
     }
@@ -196,6 +219,13 @@ fn check_ranges(array: &dyn Array) -> Result<()> {
             let mut times = array.as_primitive::<Time32MillisecondType>().iter().flatten();
             let outside = times.find(|ms| !(0..DAY_MS).contains(ms));
             outside.map_or(Ok(()), |ms| Err(Error::invalid(format!("{ms} ms is not a time of day"))))
+        }
+        // So that the column can be widened to microseconds.
+        Arrow::Timestamp(TimeUnit::Millisecond, _) => {
+            let mut times = array.as_primitive::<TimestampMillisecondType>().iter().flatten();
+            let outside = times.find(|ms| ms.checked_mul(1000).is_none());
+            outside
+                .map_or(Ok(()), |ms| Err(Error::invalid(format!("{ms} ms is over 290,000 years from 1970"))))
         }
         Arrow::List(_) => check_ranges(array.as_list::<i32>().values()),
         Arrow::Map(..) => check_ranges(array.as_map().entries()),

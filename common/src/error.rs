@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Denied,
     /// Someone else got there first. Read the new state and decide again.
     Conflict,
+    /// The table has been rescaled. Fetch it, and route the rows again. A producer does that by itself.
+    Rescaled,
     /// The offset is not in the log. Seek elsewhere.
     OutOfRange,
     /// The node is holding this table's writers back. Send the same request again.

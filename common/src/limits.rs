@@ -12,10 +12,16 @@ pub const BATCH_ROWS: usize = 1 << 20;
 pub const ROW_BYTES: usize = 16 << 20;
 /// Bytes of changelog that one of a producer's writes may cause in one shard, by replacing large rows.
 pub const REPLACED_BYTES: usize = 512 << 20;
-/// Bytes in one primary key.
+/// Bytes in one primary key, or in one partition's values.
 pub const KEY_BYTES: usize = 32 << 10;
 /// Fields in a table, nested ones included.
 pub const FIELDS: usize = 4096;
+/// Fields that a table has in its whole life, dropped ones included.
+pub const FIELD_IDS: u32 = 1 << 18;
+/// Times that a table is altered or rescaled.
+pub const VERSIONS: u32 = u16::MAX as u32;
+/// Bytes in a table's definition, with its earlier versions.
+pub const DEFINITION_BYTES: usize = 8 << 20;
 /// Levels of arrays, maps and rows inside each other.
 pub const NESTING: usize = 16;
 /// Buckets in a table.

@@ -6,7 +6,7 @@ use crate::binary_row::BinaryRows;
 use crate::{BucketId, Changes, Result, Table};
 
 /// The bucket of each row, given the columns of the bucket key in its order. This is Paimon's
-/// function, so a stream bucket's rows all belong to the lake bucket of the same number.
+/// function, so with a fixed count a stream bucket's rows belong to the lake buckets of the same number.
 pub fn buckets_of<'a>(
     bucket_key: impl IntoIterator<Item = &'a ArrayRef>,
     len: usize,

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
+use crate::batch::Batch;
 use crate::wire::{Frame, Reply, Request};
 use crate::{Offset, Result, Table};
 
@@ -62,4 +63,11 @@ pub trait SnapshotReader: Send + Sync + 'static {
         table: Arc<Table>,
         columns: Vec<usize>,
     ) -> Result<Snapshot>;
+
+    /// Every batch of hidden state that has not expired, in an order that keeps each key's.
+    async fn hidden_state(
+        &self,
+        session: Arc<dyn Service>,
+        table: Arc<Table>,
+    ) -> Result<BoxStream<'static, Result<Batch>>>;
 }

@@ -81,6 +81,12 @@ impl Field {
         Self { nullable: false, ..self }
     }
 
+    /// Visits the field and then those inside it, which is the order in which Paimon numbers them.
+    pub(crate) fn visit_mut(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        visit(self);
+        self.data_type.visit_fields(visit);
+    }
+
     /// The field as Arrow has it.
     pub fn to_arrow(&self) -> ArrowField {
         ArrowField::new(&self.name, self.data_type.to_arrow(), self.nullable)
@@ -107,6 +113,36 @@ impl DataType {
     /// Whether values hold other values.
     pub fn is_nested(&self) -> bool {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Row(_))
+    }
+
+    /// Whether a column can change from this type to `wider`, with every value staying as it is.
+    pub fn widens_to(&self, wider: &Self) -> bool {
+        let digits = |data_type: &Self| match *data_type {
+            Self::TinyInt => Some((3, 0)),
+            Self::SmallInt => Some((5, 0)),
+            Self::Int => Some((10, 0)),
+            Self::BigInt => Some((19, 0)),
+            Self::Decimal { precision, scale } => Some((precision.saturating_sub(scale), scale)),
+            _ => None,
+        };
+        match (self, wider) {
+            (Self::Float | Self::TinyInt | Self::SmallInt | Self::Int, Self::Double) => true,
+            (Self::Time(from), Self::Time(to)) => from <= to,
+            // Nanoseconds reach only from 1677 to 2262.
+            (Self::Timestamp(from), Self::Timestamp(to))
+            | (Self::TimestampLtz(from), Self::TimestampLtz(to)) => from <= to && (*to <= 6 || *from > 6),
+            (Self::Decimal { .. }, Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt) => false,
+            _ => digits(self).zip(digits(wider)).is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
+        }
+    }
+
+    fn visit_fields(&mut self, visit: &mut impl FnMut(&mut Field)) {
+        match self {
+            Self::Array(element) => element.visit_fields(visit),
+            Self::Map(key, value) => [key, value].into_iter().for_each(|part| part.visit_fields(visit)),
+            Self::Row(fields) => fields.iter_mut().for_each(|field| field.visit_mut(visit)),
+            _ => {}
+        }
     }
 
     /// The Arrow type of this type's columns.

@@ -22,6 +22,7 @@ pub mod disk;
 mod catalog;
 mod config;
 mod consensus;
+mod groups;
 mod health;
 mod journal;
 mod keys;

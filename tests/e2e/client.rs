@@ -149,7 +149,8 @@ async fn columns_that_are_not_asked_for_never_leave_the_node() {
     assert_eq!(records.changes.rows().columns(), &pairs::batch(&pairs(0..100, "")).columns()[..1]);
 
     let ranges = vec![BucketRange { bucket: BucketId(0), start: Offset(0), end: Some(Offset(100)) }];
-    let request = Request::Read { table: table.id, ranges, columns: Some(vec![table.schema.fields()[0].id]) };
+    let content = lough_common::wire::Content::Columns(vec![table.schema.fields()[0].id]);
+    let request = Request::Read { table: table.id, schema: table.schema.id(), ranges, content };
     let wire = QuicService::connect(&served.profile, MAX_UDP_PAYLOAD_BYTES).await.unwrap();
     let frames: Vec<_> =
         wire.converse(stream::iter([Ok(request.into())]).boxed()).try_collect().await.unwrap();
@@ -303,8 +304,14 @@ async fn the_node_refuses_a_bad_batch_that_its_client_did_not_check() {
     ];
     let wire = QuicService::connect(&served.profile, MAX_UDP_PAYLOAD_BYTES).await.unwrap();
     for batch in bad {
-        let request =
-            Frame { message: Request::Append { table: table.id, follows: vec![None] }, batches: vec![batch] };
+        let request = Frame {
+            message: Request::Append {
+                table: table.id,
+                bucket_count: table.bucket_count,
+                follows: vec![None],
+            },
+            batches: vec![batch],
+        };
         let reply = wire.converse(stream::iter([Ok(request)]).boxed()).next().await.unwrap().unwrap().message;
         assert!(
             matches!(&reply, Reply::Appended(results) if results[0].as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid)),

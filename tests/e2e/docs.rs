@@ -1,12 +1,12 @@
 //! The parts of the manual that come from the code.
 
-use lough_common::options::DECLARATIONS;
+use lough_common::options::{COLUMN_DECLARATIONS, DECLARATIONS};
 
 #[test]
 fn the_manual_lists_the_table_options_as_they_are_declared() {
     let mut table = String::from("| Option | Default | Meaning |\n|---|---|---|\n");
-    for option in DECLARATIONS {
-        let alias = option.alias.map(|alias| format!(" or `{alias}`")).unwrap_or_default();
+    for option in DECLARATIONS.iter().chain(COLUMN_DECLARATIONS) {
+        let alias: String = option.aliases.iter().map(|alias| format!(" or `{alias}`")).collect();
         let default = if option.default.is_empty() { String::new() } else { format!("`{}`", option.default) };
         table += &format!("| `{}`{alias} | {default} | {} |\n", option.key, option.help);
     }

@@ -5,6 +5,8 @@ mod client;
 mod docs;
 mod faulty_store;
 mod fixture;
+mod groups;
+mod lake;
 mod model;
 mod pairs;
 mod recovery;

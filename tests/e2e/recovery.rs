@@ -225,7 +225,10 @@ async fn append(fixture: &Fixture, table: &Table, sequences: Range<u64>) -> Vec<
         let rows = Changes::inserts(pairs::batch(&pairs(sequence as i64 * 3..sequence as i64 * 3 + 3, "v")));
         let batch = Batch::encode(header, &rows, &table.schema.for_writes(), Compression::Lz4).unwrap();
         let follows = vec![(sequence > sequences.start).then(|| Sequence(sequence - 1))];
-        Ok(Frame { message: Request::Append { table: table.id, follows }, batches: vec![batch] })
+        Ok(Frame {
+            message: Request::Append { table: table.id, bucket_count: table.bucket_count, follows },
+            batches: vec![batch],
+        })
     };
     let requests: Vec<_> = sequences.clone().map(request).collect();
     let replies: Vec<Frame<Reply>> =

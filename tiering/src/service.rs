@@ -60,7 +60,7 @@ impl Service {
 
     fn follow_tables(&mut self, tables: Vec<LakeTask>) {
         let mut previous = take(&mut self.backlogs);
-        for LakeTask { table, name, backlog_bytes } in tables {
+        for LakeTask { table, name, backlog_bytes, .. } in tables {
             let backlog =
                 previous.remove(&table).filter(|backlog| !backlog.is_closed()).unwrap_or_else(|| {
                     let (sender, receiver) = watch::channel(0);

@@ -28,12 +28,7 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub fn new(encoder: &Encoder) -> Self {
-        let schema = &encoder.table.schema;
-        let records = RecordBuilder::new(
-            schema.fields().to_vec(),
-            encoder.columns.clone(),
-            schema.primary_key().to_vec(),
-        );
+        let records = RecordBuilder::new(&encoder.table, &encoder.named, encoder.columns.clone());
         let write_bytes = encoder.write_bytes;
         Self {
             records,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lough_common::batch::{Batch, Header};
-use lough_common::merge::KeyUpdates;
+use lough_common::batch::{Batch, BatchKind, Header};
+use lough_common::merge::Form;
 use lough_common::{
     BucketId, Changes, Error, ProducerId, Projection, Result, Sequence, Table, conform, routing,
 };
@@ -21,22 +21,54 @@ const IN_PLACE_BYTES: usize = 128 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Encoder {
+    /// The table as the program knows it, but for its bucket count, which follows rescales.
     pub table: Arc<Table>,
+    pub form: Form,
+    /// The positions of the columns that the program gives, in its order.
+    pub named: Arc<[usize]>,
+    /// Those columns, which are what the rows have until they are encoded.
     pub columns: Projection,
+    all_columns: Projection,
     /// The uncompressed size at which a write is full.
     pub write_bytes: usize,
     /// Where the last write of a table without a bucket key went.
-    bucket: u32,
+    pub bucket: u32,
 }
 
 impl Encoder {
-    pub fn new(table: Arc<Table>) -> Self {
+    /// For rows of all the table's columns.
+    pub fn new(table: Arc<Table>, form: Form) -> Self {
         let spread = if table.bucket_key.is_empty() { 1 } else { table.bucket_count as usize };
+        let columns = table.schema.for_writes();
         Self {
-            columns: table.schema.for_writes(),
+            form,
+            named: (0..columns.ids().len()).collect(),
+            all_columns: columns.clone(),
+            columns,
             write_bytes: WRITE_BYTES * (spread / 8).clamp(1, MOST_GROWTH),
             bucket: rand::random_range(0..table.bucket_count),
             table,
+        }
+    }
+
+    /// For rows that have, and that change, only these columns.
+    pub fn naming<'a>(table: Arc<Table>, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let mut named = Vec::new();
+        for name in names {
+            match table.schema.position(name)? {
+                column if named.contains(&column) => {
+                    return Err(Error::invalid(format!("column {name:?} is given twice")));
+                }
+                column => named.push(column),
+            }
+        }
+        let (form, columns) = (Form::naming(&table, &named)?, table.schema.project(&named)?.nullable());
+        Ok(Self { named: named.into(), columns, ..Self::new(table, form) })
+    }
+
+    pub fn route_over(&mut self, bucket_count: u32) {
+        if bucket_count != self.table.bucket_count {
+            Arc::make_mut(&mut self.table).bucket_count = bucket_count;
         }
     }
 
@@ -44,8 +76,9 @@ impl Encoder {
     pub fn prepare(&self, changes: Changes) -> Result<Vec<Changes>> {
         let rows = conform(changes.rows(), self.columns.arrow())?;
         let changes = changes.with_rows(rows);
-        changes.check(&self.table)?;
-        KeyUpdates::check_sizes(&self.table.schema, &changes)?;
+        let padded = self.padded(changes.clone())?;
+        padded.check_as(&self.table, &self.form)?;
+        padded.check_sizes(&self.table)?;
         Ok(if changes.is_empty() { Vec::new() } else { changes.split(self.write_bytes) })
     }
 
@@ -62,24 +95,34 @@ impl Encoder {
     ) -> BoxFuture<'static, Result<Vec<Batch>>> {
         self.bucket = (self.bucket + 1) % self.table.bucket_count;
         let in_place = parts.iter().map(Changes::size_bytes).sum::<usize>() < IN_PLACE_BYTES;
-        let Self { table, columns, bucket, .. } = self.clone();
-        let job = move || {
-            let changes = Changes::concat(&parts)?;
-            let groups = if table.bucket_key.is_empty() {
-                vec![(BucketId(bucket), changes)]
-            } else {
-                routing::partition(&table, &changes)?
-            };
-            let encode = |(bucket, rows): (BucketId, Changes)| {
-                let header =
-                    Header { bucket, schema: table.schema.id(), producer, sequence, ..Header::default() };
-                Batch::encode(header, &rows, &columns, table.options.compression)
-            };
-            groups.into_iter().map(encode).collect()
-        };
+        let kind = if self.form == Form::Overwrite { BatchKind::Overwrite } else { BatchKind::Arrow };
+        let header = Header { kind, schema: self.table.schema.id(), producer, sequence, ..Header::default() };
+        let encoder = self.clone();
+        let job = move || encoder.batches(Changes::concat(&parts)?, header);
         if in_place {
             return Box::pin(std::future::ready(job()));
         }
         Box::pin(tokio::task::spawn_blocking(job).map(|joined| joined.map_err(Error::internal)?))
+    }
+
+    fn batches(&self, changes: Changes, header: Header) -> Result<Vec<Batch>> {
+        let (table, changes) = (&*self.table, self.padded(changes)?);
+        let groups = if table.bucket_key.is_empty() {
+            vec![(BucketId(self.bucket), changes)]
+        } else {
+            routing::partition(table, &changes)?
+        };
+        let unpadded = |(bucket, changes): (BucketId, Changes)| {
+            let (header, compression) = (Header { bucket, ..header }, table.options.compression);
+            let batch = Batch::encode(header, &changes, &self.all_columns, compression)?;
+            Ok(if matches!(self.form, Form::Partial(_)) { batch.prune(self.columns.ids()) } else { batch })
+        };
+        groups.into_iter().map(unpadded).collect()
+    }
+
+    /// The rows with all the table's columns, in its order.
+    fn padded(&self, changes: Changes) -> Result<Changes> {
+        let rows = self.all_columns.adapt(changes.rows(), self.columns.ids())?;
+        Ok(changes.with_rows(rows))
     }
 }

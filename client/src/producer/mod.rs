@@ -7,6 +7,7 @@ mod sender;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lough_common::merge::Form;
 use lough_common::{Changes, Error, Result, RowKind, Table};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -76,13 +77,15 @@ struct Shared {
 ///
 /// Handing rows over returns before they are written; [`Producer::flush`] waits for them. A write
 /// whose reply is lost is sent again, also across a restart of the node, and lands once. A row that
-/// does not fit the table is refused on the spot and leaves the producer usable. Any later failure
-/// stops it, so that no row is ever written after a missing one of its bucket.
+/// does not fit the table is refused on the spot and leaves the producer usable. Any later failure,
+/// such as a sum that overflows, stops it, so that no row is ever written after a missing one of its bucket.
 pub struct Producer {
     shared: Arc<Shared>,
     encoder: Encoder,
     receipts: Receipts,
     rows: u64,
+    /// For each kind of row, whether the table has been found to take it.
+    takes: [bool; RowKind::ALL.len()],
 }
 
 impl Client {
@@ -93,7 +96,21 @@ impl Client {
 
     /// A producer with these options.
     pub fn producer_with(&self, table: &Arc<Table>, options: ProducerOptions) -> Producer {
-        let encoder = Encoder::new(table.clone());
+        self.start_producer(Encoder::new(table.clone(), Form::Whole), options)
+    }
+
+    /// A producer whose writes change only these columns, which have to include the primary key. Its
+    /// records have a value for each of them, in this order.
+    pub fn partial_producer(
+        &self,
+        table: &Arc<Table>,
+        columns: &[impl AsRef<str>],
+        options: ProducerOptions,
+    ) -> Result<Producer> {
+        Ok(self.start_producer(Encoder::naming(table.clone(), columns.iter().map(AsRef::as_ref))?, options))
+    }
+
+    fn start_producer(&self, encoder: Encoder, options: ProducerOptions) -> Producer {
         let shared = Arc::new(Shared {
             buffer: Mutex::new(Buffer::new(&encoder)),
             work: Notify::new(),
@@ -103,13 +120,13 @@ impl Client {
         tokio::spawn(
             sender::Sender::new(self.clone(), encoder.clone(), shared.clone(), options, delivery).run(),
         );
-        Producer { shared, encoder, receipts: Receipts(receipts), rows: 0 }
+        Producer { shared, encoder, receipts: Receipts(receipts), rows: 0, takes: [false; _] }
     }
 }
 
 impl Producer {
     /// Hands over one record, with a value for each column in order. On a table with a primary key
-    /// it replaces that key's row. Waits only while the producer's buffer is full.
+    /// it is merged into that key's row. Waits only while the producer's buffer is full.
     #[inline]
     pub async fn send(&mut self, values: &[Value<'_>]) -> Result<()> {
         self.send_change(RowKind::Insert, values).await
@@ -161,11 +178,9 @@ impl Producer {
     /// Returns whether the record has filled a write. This is the whole of the path that most take,
     /// so it is kept out of the caller's future.
     fn add_record(&mut self, kind: RowKind, values: &[Value<'_>]) -> Result<bool> {
-        if kind != RowKind::Insert && !self.encoder.table.is_keyed() {
-            return Err(Error::invalid(format!(
-                "{} has no primary key, so it takes only inserts",
-                self.encoder.table.name
-            )));
+        if !self.takes[kind as usize] {
+            self.encoder.form.check_kind(&self.encoder.table, kind)?;
+            self.takes[kind as usize] = true;
         }
         let write_bytes = self.encoder.write_bytes;
         self.add(1, |buffer| {

@@ -7,6 +7,7 @@
 mod buffer;
 mod column;
 mod rows;
+mod stored_type;
 #[cfg(test)]
 mod tests;
 
@@ -31,6 +32,11 @@ pub enum BatchKind {
     /// One section of Arrow buffers per column.
     #[default]
     Arrow = 1,
+    /// Laid out the same, but holds the state of keys that have no row. It covers one offset, and
+    /// only the node reads it.
+    Hidden = 2,
+    /// Laid out the same, and is written past the merge engine. No log holds one.
+    Overwrite = 3,
 }
 
 /// What the log knows about a batch.
@@ -93,12 +99,13 @@ impl Batch {
     fn from_parts(head: &[u8; HEADER_BYTES], rest: &mut Bytes) -> Result<Self> {
         let mut fields = &head[..];
         let (version, kind) = (fields.get_u8(), fields.get_u8());
-        if version != VERSION || kind != BatchKind::Arrow as u8 {
+        let kinds = [BatchKind::Arrow, BatchKind::Hidden, BatchKind::Overwrite];
+        let Some(kind) = kinds.into_iter().find(|&known| known as u8 == kind && version == VERSION) else {
             return Err(Error::damaged(format!("a batch has unknown version {version} or kind {kind}")));
-        }
+        };
         let (section_count, body_len) = (fields.get_u16_le(), fields.get_u32_le() as usize);
         let header = Header {
-            kind: BatchKind::Arrow,
+            kind,
             bucket: BucketId(fields.get_u32_le()),
             schema: SchemaId(fields.get_u32_le()),
             base_offset: Offset(fields.get_u64_le()),
@@ -171,6 +178,11 @@ impl Batch {
             body.close_section(section.id, Some(section.checksum));
         }
         body.finish(self.header)
+    }
+
+    /// Just the header, which tells a reader what offsets to pass over.
+    pub fn emptied(&self) -> Self {
+        BodyWriter::new(0, 0).finish(Header { row_count: 0, ..self.header })
     }
 
     fn directory(&self) -> &[u8] {

@@ -1,10 +1,8 @@
 //! Turns rows into a batch and back.
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-
 use super::buffer::{BufferReader, BufferWriter};
-use super::{Batch, BodyWriter, Compression, Header, KINDS_SECTION, Section, column};
-use crate::{Changes, Error, Projection, Result, RowKind, limits};
+use super::{Batch, BodyWriter, Compression, Header, KINDS_SECTION, Section, column, stored_type};
+use crate::{Changes, Error, FieldId, Projection, Result, RowKind, limits};
 
 impl Batch {
     /// Encodes rows that have the projection's columns. The header's row count is set from them.
@@ -21,6 +19,7 @@ impl Batch {
         let sections = columns.ids().len() + usize::from(changes.kinds().is_some());
         let mut body = BodyWriter::new(sections, size_bytes + 64 * sections);
         for (id, array) in columns.ids().iter().zip(changes.rows().columns()) {
+            body.bytes.extend(stored_type::of(array.data_type()));
             column::write(array, &mut BufferWriter::new(&mut body.bytes, compression))?;
             body.close_section(id.0, None);
         }
@@ -32,9 +31,9 @@ impl Batch {
         Ok(body.finish(Header { row_count: changes.len() as u32, ..header }))
     }
 
-    /// Decodes the projection's columns. One that was added after the batch was written is null.
-    /// Whatever the bytes are, the result is valid Arrow data of
-    /// bounded size, or an error.
+    /// Decodes the projection's columns. They may be of any version of the table: one that the batch
+    /// lacks is null, and one of another type is cast. Whatever the bytes are, the result is valid
+    /// Arrow data of bounded size, or an error.
     pub fn decode(&self, columns: &Projection) -> Result<Changes> {
         let len = self.header.row_count as usize;
         if len > limits::BATCH_ROWS {
@@ -48,22 +47,15 @@ impl Batch {
 
         // Twice the limit, because a reader also counts the null bitmaps and its own scratch space.
         let mut budget_bytes = 2 * limits::DECODED_BATCH_BYTES;
-        let mut arrays = Vec::with_capacity(columns.ids().len());
-        for ((id, field), added_in) in
-            columns.ids().iter().zip(columns.arrow().fields()).zip(&*columns.added_in)
-        {
-            if *added_in > self.header.schema {
-                arrays.push(new_null_array(field.data_type(), len));
-                continue;
-            }
-            let section = find(id.0)
-                .ok_or_else(|| Error::damaged(format!("a batch lacks column {:?}", field.name())))?;
-            let mut buffers = BufferReader::new(content(section)?, &mut budget_bytes);
-            let array = column::read(field.data_type(), len, &mut buffers);
-            arrays.push(array.map_err(|error| error.context(format_args!("column {:?}", field.name())))?);
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(len));
-        let rows = RecordBatch::try_new_with_options(columns.arrow().clone(), arrays, &options)?;
+        let stored = columns.ids().iter().zip(columns.arrow().fields()).map(|(id, field)| {
+            let Some(section) = find(id.0) else { return Ok(None) };
+            let mut content = content(section)?;
+            let array = stored_type::take(&mut content, field.data_type()).and_then(|data_type| {
+                column::read(&data_type, len, &mut BufferReader::new(content, &mut budget_bytes))
+            });
+            array.map(Some).map_err(|error| error.context(format_args!("column {:?}", field.name())))
+        });
+        let rows = columns.assemble(stored, len)?;
 
         let Some(section) = find(KINDS_SECTION) else { return Ok(Changes::inserts(rows)) };
         let numbers = BufferReader::new(content(section)?, &mut budget_bytes).bytes(len)?;
@@ -74,13 +66,19 @@ impl Batch {
         )
     }
 
-    /// Whether the batch has a section for each of these columns that its schema has and, row kinds
-    /// aside, no other.
-    pub fn has_exactly(&self, columns: &Projection) -> bool {
-        let count = columns.added_in.partition_point(|&added_in| added_in <= self.header.schema);
-        let with_kinds = usize::from(self.section_count) > count;
-        let expected =
-            columns.ids()[..count].iter().map(|id| id.0).chain(with_kinds.then_some(KINDS_SECTION));
-        self.sections().map(|section| section.id).eq(expected)
+    /// Those of the columns that the batch lacks. `None` unless all that it has are among them, in
+    /// their order and of their types.
+    pub fn lacking(&self, columns: &Projection) -> Option<Vec<FieldId>> {
+        let (mut sections, mut lacking) = (self.sections().peekable(), Vec::new());
+        for (&id, field) in columns.ids().iter().zip(columns.arrow().fields()) {
+            match sections.next_if(|section| section.id == id.0) {
+                Some(section)
+                    if self.body[section.range.clone()].starts_with(&stored_type::of(field.data_type())) => {}
+                Some(_) => return None,
+                None => lacking.push(id),
+            }
+        }
+        sections.next_if(|section| section.id == KINDS_SECTION);
+        sections.next().is_none().then_some(lacking)
     }
 }

@@ -1,121 +1,184 @@
-//! Merges writes into a table with a primary key. The last row wins.
+//! Merges writes into a table with a primary key.
 //!
 //! This runs once, on the leader, before the log. What it produces is a changelog of whole rows, so
-//! everything downstream only ever keeps a key's newest row.
+//! everything downstream only ever keeps a key's newest row. `docs/merging.md` has the rules.
 
+mod aggregate;
+mod changelog;
+mod fold;
+mod form;
+mod number;
+mod rules;
+mod state;
+mod step;
+#[cfg(test)]
+mod tests;
 mod updates;
+mod upgrade;
 
-pub use updates::{KeyHash, KeyUpdates};
+use arrow::util::display::array_value_to_string;
 
-use crate::row::{self, Rows};
-use crate::{Changes, DataType, Field, Result, RowKind, Schema, limits};
+use self::changelog::Changelog;
+pub use self::form::Form;
+use self::rules::Rules;
+pub use self::state::Moment;
+use self::state::{Standing, State, States};
+use self::step::{Outcome, Step};
+use self::updates::StateIndex;
+pub use self::updates::{KeyHash, KeyUpdates};
+use crate::batch::BatchKind;
+use crate::{Changes, Error, Result, RowKind, Table};
 
-/// Where a merge finds the rows that were there before it.
-pub trait PriorRows {
-    /// Calls `found` with the key's row, if it has one.
-    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8])) -> Result<()>;
+/// Where a merge finds the state that keys had before it.
+pub trait PriorStates {
+    /// Calls `found` with the key's state, if it has any.
+    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()>;
 }
 
-/// The changes that a write makes, in order, as encoded rows.
-#[derive(Default)]
-pub struct Changelog {
-    rows: Rows,
-    kinds: Vec<RowKind>,
-}
-
-impl Changelog {
-    /// The length of its encoded rows.
-    pub fn size_bytes(&self) -> usize {
-        self.rows.size_bytes()
-    }
-
-    /// The changes as columns, in runs of about `max_bytes`. A `-U` stays with its `+U`.
-    pub fn into_changes(self, schema: &Schema, max_bytes: usize) -> Result<Vec<Changes>> {
-        let columns = schema.all();
-        // A null is one byte here and its type's whole width in Arrow, and each run has to fit a batch.
-        let growth =
-            schema.fields().iter().map(|field| widest_null_bytes(&field.data_type)).max().unwrap_or(1);
-        let max_bytes = max_bytes.min(limits::DECODED_BATCH_BYTES / 2 / growth);
-        let (mut runs, mut start, mut bytes) = (Vec::new(), 0, 0);
-        for (index, &kind) in self.kinds.iter().enumerate() {
-            bytes += self.rows.get(index).len();
-            let end = index + 1;
-            let full = bytes >= max_bytes || end - start >= limits::BATCH_ROWS - 1;
-            if end == self.kinds.len() || (full && kind != RowKind::UpdateBefore) {
-                let rows =
-                    row::decode((start..end).map(|row| self.rows.get(row)).collect(), columns.arrow())?;
-                runs.push(Changes::new(rows, self.kinds[start..end].to_vec())?);
-                (start, bytes) = (end, 0);
-            }
-        }
-        Ok(runs)
-    }
-
-    fn push(&mut self, kind: RowKind, row: &[u8]) {
-        self.rows.push(row);
-        self.kinds.push(kind);
-    }
-}
-
-/// No less than what a null of this type, or of any type inside it, takes in Arrow.
-fn widest_null_bytes(data_type: &DataType) -> usize {
-    match data_type {
-        DataType::Array(element) => widest_null_bytes(element),
-        DataType::Map(key, value) => widest_null_bytes(key) + widest_null_bytes(value),
-        DataType::Row(fields) => {
-            fields.iter().map(|Field { data_type, .. }| widest_null_bytes(data_type)).sum()
-        }
-        _ => size_of::<i128>(),
-    }
+/// The merge engine of one version of a table.
+pub struct Merger {
+    rules: Rules,
+    states: States,
 }
 
 /// What came of a merge.
 pub struct Merged {
     /// How many of the writes, from the first on, the rest is the outcome of.
     pub writes: usize,
-    /// The changes that they made.
-    pub changelog: Changelog,
     /// The state that they lead to.
     pub updates: KeyUpdates,
+    changelog: Changelog,
 }
 
-/// Merges `writes` over `prior`. It stops early once the changelog has `max_bytes`, since a small
-/// write can replace a large row.
-///
-/// `+I` and `+U` both set a key's row. `-D` removes it, and so does a `-U` that the key's `+U` does
-/// not directly follow. Removing a key that has no row changes nothing.
-pub fn merge(
-    schema: &Schema,
-    writes: &Changes,
-    prior: &mut impl PriorRows,
-    max_bytes: usize,
-) -> Result<Merged> {
-    let mut changelog = Changelog::default();
-    let mut updates = KeyUpdates::unapplied(schema, writes)?;
-    for index in 0..writes.len() {
-        if changelog.size_bytes() >= max_bytes {
-            return Ok(Merged { writes: index, changelog, updates });
-        }
-        let kind = writes.kind(index);
-        let replaced_next = |next: usize| {
-            next < writes.len()
-                && !writes.kind(next).is_retraction()
-                && updates.key(next) == updates.key(index)
-        };
-        if kind == RowKind::UpdateBefore && replaced_next(index + 1) {
-            continue;
-        }
-        let before = if kind.is_retraction() { RowKind::Delete } else { RowKind::UpdateBefore };
-        let logged = changelog.kinds.len();
-        let (hash, earlier) = updates.apply(index);
-        match earlier {
-            Some(earlier) => updates.row(earlier).into_iter().for_each(|row| changelog.push(before, row)),
-            None => prior.get(updates.key(index), hash, |row| changelog.push(before, row))?,
-        }
-        if let Some(row) = updates.row(index) {
-            let existed = changelog.kinds.len() > logged;
-            changelog.push(if existed { RowKind::UpdateAfter } else { RowKind::Insert }, row);
-        }
+impl Merged {
+    /// The length of the encoded rows that the merge has logged.
+    pub fn size_bytes(&self) -> usize {
+        self.changelog.size_bytes
     }
-    Ok(Merged { writes: writes.len(), changelog, updates })
+}
+
+impl Merger {
+    /// Fails if the table's options contradict each other or its columns.
+    pub fn new(table: &Table) -> Result<Self> {
+        Ok(Self { rules: Rules::new(table)?, states: States::new(table) })
+    }
+
+    /// Merges `writes`, which have the table's columns and have been checked, over `prior`. It stops
+    /// early once the changelog has `max_bytes`, since a small write can replace a large row.
+    pub fn merge(
+        &self,
+        writes: &Changes,
+        form: &Form,
+        moment: Moment,
+        prior: &mut impl PriorStates,
+        max_bytes: usize,
+    ) -> Result<Merged> {
+        let head = |standing| self.states.head(standing, moment.written_ms);
+        let mut updates = KeyUpdates::unapplied(self.states.schema(), writes, head(Standing::Visible))?;
+        let (mut changelog, mut cells, mut next) = (Changelog::default(), Vec::new(), 0);
+        while next < writes.len() && changelog.size_bytes < max_bytes {
+            // A `-U` and the `+U` after it are one change, so no reader sees the row in between.
+            let is_pair = writes.kind(next) == RowKind::UpdateBefore
+                && next + 1 < writes.len()
+                && !writes.kind(next + 1).is_retraction()
+                && updates.key(next + 1) == updates.key(next);
+            let (first, mark) = (next, updates.mark());
+            next += 1 + usize::from(is_pair);
+
+            let (hash, known) = updates.find(first);
+            let before = match known {
+                Some(state) => state,
+                None => self.fetch(&mut updates, first, hash, moment, prior, &mut cells)?,
+            };
+            let mut after = before;
+            for write in first..next {
+                let (state, row) = (updates.state(after), updates.written(write));
+                cells.clear();
+                let step = Step { rules: &self.rules, form, kind: writes.kind(write), row, state };
+                after = match step.take(&mut cells).map_err(|error| self.at_key(error, writes, write))? {
+                    Outcome::Keep => after,
+                    Outcome::Take => Some(write as StateIndex),
+                    Outcome::Remove => None,
+                    Outcome::Built(standing) => Some(updates.push(head(standing), &cells)),
+                };
+            }
+            if after == before || self.is_no_change(form, updates.state(before), updates.state(after)) {
+                updates.release(mark);
+                continue;
+            }
+            changelog.log(&self.rules, &updates, before, after)?;
+            updates.set(first, hash, after);
+        }
+        Ok(Merged { writes: next, updates, changelog })
+    }
+
+    /// The batches that a merge adds to the log, in order, each of about `max_bytes`.
+    pub fn log_entries(&self, merged: &Merged, max_bytes: usize) -> Result<Vec<(BatchKind, Changes)>> {
+        merged.changelog.entries(self.states.schema(), &merged.updates, max_bytes)
+    }
+
+    /// What rows of the log, from a batch of this kind and time, do to key state. They are whole, so no
+    /// prior state is needed.
+    pub fn restore(&self, kind: BatchKind, changes: &Changes, written_ms: i64) -> Result<KeyUpdates> {
+        let head = |standing| self.states.head(standing, written_ms);
+        let mut updates = KeyUpdates::unapplied(self.states.schema(), changes, head(Standing::Visible))?;
+        for write in 0..changes.len() {
+            let state = changelog::standing_after(kind, changes.kind(write)).map(|standing| match standing {
+                Standing::Visible => write as StateIndex,
+                hidden => updates.push(head(hidden), &Vec::from(updates.written(write))),
+            });
+            updates.set(write, KeyHash::of(updates.key(write)), state);
+        }
+        Ok(updates)
+    }
+
+    /// The encoded row, with the table's columns, of a key that has this state. `scratch` may be used.
+    pub fn row<'a>(
+        &self,
+        state: &'a [u8],
+        moment: Moment,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<&'a [u8]>> {
+        let state = self.states.read(state, moment, scratch)?;
+        Ok(state.filter(State::is_visible).map(|state| state.cells))
+    }
+
+    /// Whether a key with this state is as one without any.
+    pub fn is_void(&self, state: &[u8], moment: Moment) -> bool {
+        matches!(self.states.read(state, moment, &mut Vec::new()), Ok(None))
+    }
+
+    /// Copies a key's prior state into `updates`, with the table's columns.
+    fn fetch(
+        &self,
+        updates: &mut KeyUpdates,
+        write: usize,
+        hash: KeyHash,
+        moment: Moment,
+        prior: &mut impl PriorStates,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Option<StateIndex>> {
+        let (key, states) = updates.key_and_states(write);
+        let index = states.len();
+        prior.get(key, hash, |stored| {
+            if let Some(state) = self.states.read(stored, moment, scratch)? {
+                states.push_parts(&self.states.head(state.standing, state.written_ms), state.cells);
+            }
+            Ok(())
+        })?;
+        Ok((states.len() > index).then_some(index as StateIndex))
+    }
+
+    fn is_no_change(&self, form: &Form, before: Option<State>, after: Option<State>) -> bool {
+        let same = |(before, after): (State, State)| {
+            before.standing == after.standing && before.cells == after.cells
+        };
+        self.rules.drops_equal_rows(form) && before.zip(after).is_some_and(same)
+    }
+
+    fn at_key(&self, error: Error, writes: &Changes, write: usize) -> Error {
+        let value = |&column: &usize| array_value_to_string(writes.rows().column(column), write);
+        let key: Vec<String> = self.states.schema().primary_key().iter().flat_map(value).collect();
+        error.context(format_args!("the write to key ({:.200}) is refused", key.join(", ")))
+    }
 }

@@ -4,10 +4,10 @@ use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 
+use super::state::{Head, State};
 use crate::row::Rows;
-use crate::{Changes, Error, Result, Schema, limits};
+use crate::{Changes, Result, Schema};
 
 /// A key's hash. It is computed once and serves every table that the key is looked up in. The seed
 /// is this process's own, so the hash is never stored.
@@ -22,81 +22,105 @@ impl KeyHash {
     }
 }
 
-/// The last row, or the removal, of each key in a batch.
+/// A place among the states of a [`KeyUpdates`].
+pub(super) type StateIndex = u32;
+
+/// The last state, or the removal, of each key in a batch.
 #[derive(Debug)]
 pub struct KeyUpdates {
+    /// Each write's key.
     keys: Rows,
-    rows: Rows,
-    removes: Vec<bool>,
-    /// The position of each key's last change.
-    latest: HashTable<(KeyHash, u32)>,
+    /// Each write's row as a state, and after those any other that the merge has read or made.
+    states: Rows,
+    latest: HashTable<Latest>,
+}
+
+#[derive(Debug)]
+struct Latest {
+    hash: KeyHash,
+    /// A write that has the key.
+    write: u32,
+    state: Option<StateIndex>,
 }
 
 impl KeyUpdates {
-    /// The effect of a changelog. Each of its rows is whole, so no prior state is needed.
-    pub fn of_changelog(schema: &Schema, changelog: &Changes) -> Result<Self> {
-        let mut updates = Self::unapplied(schema, changelog)?;
-        (0..changelog.len()).for_each(|index| _ = updates.apply(index));
-        Ok(updates)
+    /// The key's new state, which is empty if it has none. `None` if the batch leaves the key alone.
+    pub fn get(&self, key: &[u8], hash: KeyHash) -> Option<&[u8]> {
+        self.latest(key, hash).map(|latest| self.stored(latest.state))
     }
 
-    /// Refuses a key or a row that is too large for key state.
-    pub fn check_sizes(schema: &Schema, changes: &Changes) -> Result<()> {
-        let keys = Changes::inserts(changes.rows().project(schema.primary_key())?);
-        for (what, rows, limit) in
-            [("primary key", &keys, limits::KEY_BYTES), ("row", changes, limits::ROW_BYTES)]
-        {
-            if rows.size_bytes() > limit
-                && rows.clone().split(limit).iter().any(|part| part.size_bytes() > limit)
-            {
-                return Err(Error::invalid(format!("a {what} may take at most {} KiB", limit >> 10)));
-            }
-        }
-        Ok(())
+    /// Each key with its new state, which is empty if it has none.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], KeyHash, &[u8])> {
+        self.latest.iter().map(|it| (self.key(it.write as usize), it.hash, self.stored(it.state)))
     }
 
-    /// `None` if the batch leaves the key alone, and `Some(None)` if it removes it.
-    pub fn get(&self, key: &[u8], hash: KeyHash) -> Option<Option<&[u8]>> {
-        let found = self.latest.find(hash.0, |&(_, index)| self.key(index as usize) == key);
-        found.map(|&(_, index)| self.row(index as usize))
-    }
-
-    /// Each key with its new row, or with `None` if it is removed.
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], KeyHash, Option<&[u8]>)> {
-        self.latest.iter().map(|&(hash, index)| (self.key(index as usize), hash, self.row(index as usize)))
-    }
-
-    pub(super) fn unapplied(schema: &Schema, changes: &Changes) -> Result<Self> {
-        let (columns, len) = (changes.rows().columns(), changes.len());
+    pub(super) fn unapplied(schema: &Schema, writes: &Changes, head: Head) -> Result<Self> {
+        let (columns, len) = (writes.rows().columns(), writes.len());
         Ok(Self {
             keys: Rows::encode(schema.primary_key().iter().map(|&column| &columns[column]), len)?,
-            rows: Rows::encode(columns, len)?,
-            removes: (0..len).map(|index| changes.kind(index).is_retraction()).collect(),
+            states: Rows::encode_after(head, columns, len)?,
             latest: HashTable::with_capacity(len),
         })
     }
 
-    /// Makes a change its key's last, and returns the position of the one that it replaces.
-    pub(super) fn apply(&mut self, index: usize) -> (KeyHash, Option<usize>) {
-        let key = self.keys.get(index);
-        let hash = KeyHash::of(key);
-        let same_key = |&(_, other): &(KeyHash, u32)| self.keys.get(other as usize) == key;
-        match self.latest.entry(hash.0, same_key, |(hash, _)| hash.0) {
-            Entry::Occupied(mut entry) => {
-                (hash, Some(std::mem::replace(&mut entry.get_mut().1, index as u32) as usize))
-            }
-            Entry::Vacant(entry) => {
-                entry.insert((hash, index as u32));
-                (hash, None)
-            }
-        }
+    pub(super) fn key(&self, write: usize) -> &[u8] {
+        self.keys.get(write)
     }
 
-    pub(super) fn key(&self, index: usize) -> &[u8] {
-        self.keys.get(index)
+    /// A write's encoded row.
+    pub(super) fn written(&self, write: usize) -> &[u8] {
+        self.cells(write as StateIndex)
     }
 
-    pub(super) fn row(&self, index: usize) -> Option<&[u8]> {
-        (!self.removes[index]).then(|| self.rows.get(index))
+    pub(super) fn cells(&self, state: StateIndex) -> &[u8] {
+        &self.states.get(state as usize)[size_of::<Head>()..]
+    }
+
+    pub(super) fn state(&self, index: Option<StateIndex>) -> Option<State<'_>> {
+        State::parse(self.stored(index))
+    }
+
+    /// The hash of a write's key, and the state that an earlier write has left that key in.
+    pub(super) fn find(&self, write: usize) -> (KeyHash, Option<Option<StateIndex>>) {
+        let hash = KeyHash::of(self.key(write));
+        (hash, self.latest(self.key(write), hash).map(|latest| latest.state))
+    }
+
+    /// The last state of each key that has one.
+    pub(super) fn last_states(&self) -> impl Iterator<Item = StateIndex> {
+        self.latest.iter().filter_map(|latest| latest.state)
+    }
+
+    pub(super) fn set(&mut self, write: usize, hash: KeyHash, state: Option<StateIndex>) {
+        let same_key = |other: &Latest| self.keys.get(other.write as usize) == self.keys.get(write);
+        let entry = self.latest.entry(hash.0, same_key, |latest| latest.hash.0);
+        entry.insert(Latest { hash, write: write as u32, state });
+    }
+
+    pub(super) fn push(&mut self, head: Head, cells: &[u8]) -> StateIndex {
+        self.states.push_parts(&head, cells);
+        self.states.len() as StateIndex - 1
+    }
+
+    pub(super) fn key_and_states(&mut self, write: usize) -> (&[u8], &mut Rows) {
+        (self.keys.get(write), &mut self.states)
+    }
+
+    /// A point for [`KeyUpdates::release`] to go back to.
+    pub(super) fn mark(&self) -> usize {
+        self.states.len()
+    }
+
+    /// Forgets the states that were added since a mark. No key may have been set to one.
+    pub(super) fn release(&mut self, mark: usize) {
+        self.states.truncate(mark);
+    }
+
+    fn latest(&self, key: &[u8], hash: KeyHash) -> Option<&Latest> {
+        self.latest.find(hash.0, |latest| self.key(latest.write as usize) == key)
+    }
+
+    fn stored(&self, index: Option<StateIndex>) -> &[u8] {
+        index.map_or(&[], |index| self.states.get(index as usize))
     }
 }

@@ -14,24 +14,17 @@ const FAMILIES: &str = "aggregation alter-column async-file-write auto-create ba
     metadata.iceberg metadata.stats-mode metadata.stats-dense-store metastore num-levels num-sorted-run orc \
     overwrite-upgrade page-size paimon parquet partial-update partition path pk postpone primary-key \
     query-auth read record-level retention.ms row-tracking rowkind scalar-index scan segment sequence sink \
-    snapshot sort source.split spill-compression stream-scan-mode streaming table tag target-file variant \
+    snapshot sort source.split spill-compression stream-scan-mode streaming table tag target-file tombstone variant \
     vector visibility-callback write zorder";
 
 /// Paimon options that change what a table means, and so are worth catching when misspelt.
-const OFTEN_TYPED: &[&str] = &[
-    "changelog-producer",
-    "consumer-id",
-    "deletion-vectors.enabled",
-    "ignore-delete",
-    "partition.expiration-time",
-    "sequence.field",
-    "snapshot.time-retained",
-];
+const OFTEN_TYPED: &[&str] = &["consumer-id", "deletion-vectors.enabled", "snapshot.time-retained"];
 
 /// Refuses a key that the user probably expects to have an effect.
 pub(super) fn check_custom_key(key: &str) -> Result<()> {
     let folded = key.trim().to_lowercase().replace('_', "-");
-    let honoured = DECLARATIONS.iter().flat_map(|declared| [Some(declared.key), declared.alias]).flatten();
+    let honoured =
+        DECLARATIONS.iter().flat_map(|declared| declared.aliases.iter().copied().chain([declared.key]));
     let near =
         |real: &&str| *real != key && strsim::damerau_levenshtein(&folded, real) <= 1 + real.len() / 12;
     if key.len() > 256 {

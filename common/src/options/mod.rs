@@ -1,16 +1,21 @@
 //! Table options. Each is declared once, below; validation and the reference page come from there.
 
+pub(crate) mod columns;
 mod foreign;
+mod rules;
 mod values;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use columns::COLUMN_DECLARATIONS;
+pub(crate) use rules::check;
 use serde::{Deserialize, Serialize};
-pub use values::{parse_duration, parse_size};
+pub use values::{MergeEngine, parse_duration, parse_size};
+pub(crate) use values::{parse_bool, parse_names};
 
 use crate::batch::Compression;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// The buckets of a table that has a primary key or a bucket key and does not set `bucket`.
 pub const DEFAULT_HASHED_BUCKETS: u32 = 4;
@@ -20,16 +25,22 @@ pub const DEFAULT_HASHED_BUCKETS: u32 = 4;
 pub struct Declaration {
     /// Its name.
     pub key: &'static str,
-    /// Fluss's name for it, where that differs.
-    pub alias: Option<&'static str>,
+    /// Fluss's name for it, and those that Paimon once had.
+    pub aliases: &'static [&'static str],
     /// Its value when not set.
     pub default: &'static str,
     /// What it does.
     pub help: &'static str,
 }
 
+impl Declaration {
+    const fn of_column(key: &'static str, default: &'static str, help: &'static str) -> Self {
+        Self { key, aliases: &[], default, help }
+    }
+}
+
 macro_rules! declare {
-    ($($field:ident: $type:ty = $key:literal $(or $alias:literal)?, $default:literal, $parse:expr, $help:literal;)*) => {
+    ($($field:ident: $type:ty = $key:literal $(or $alias:literal)*, $default:literal, $parse:expr, $help:literal;)*) => {
         /// A table's options, parsed. Stored and sent as the text that the user gave.
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(try_from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")]
@@ -38,10 +49,10 @@ macro_rules! declare {
             given: BTreeMap<String, String>,
         }
 
-        /// Every option that Lough honours.
+        /// Every option of a whole table that Lough honours.
         pub const DECLARATIONS: &[Declaration] = &[$(Declaration {
             key: $key,
-            alias: declare!(@alias $($alias)?),
+            aliases: &[$($alias),*],
             default: $default,
             help: $help,
         }),*];
@@ -52,17 +63,58 @@ macro_rules! declare {
             }
         }
     };
-    (@alias) => { None };
-    (@alias $alias:literal) => { Some($alias) };
 }
 
 declare! {
     bucket: Option<u32> = "bucket" or "bucket.num", "-1", values::parse_buckets,
-        "Buckets in the table, 1 to 16384. With `-1`, a table with a primary key or a bucket key gets 4 and any other gets 1.";
-    bucket_key: Vec<String> = "bucket-key" or "bucket.key", "", values::parse_names,
-        "Columns whose hash picks a row's bucket. A table with a primary key defaults to that key, and may name only a part of it.";
-    merge_engine: () = "merge-engine", "deduplicate", values::only("deduplicate"),
-        "How writes to one key combine. `deduplicate` keeps the last row.";
+        "Buckets in the table, 1 to 16384. With `-1`, the log has 4 if rows are hashed and otherwise 1, and a primary-key table without `bucket-key` has dynamic buckets in the lake.";
+    bucket_key: Vec<String> = "bucket-key" or "bucket.key", "", values::names,
+        "Columns whose hash picks a row's bucket. A table with a primary key defaults to that key less its partition columns, and may name only a part of that.";
+    target_bucket_rows: u64 = "dynamic-bucket.target-row-num", "2000000", values::count_between(1, u64::MAX),
+        "Rows per lake bucket above which a partition gets more buckets.";
+    initial_buckets: u32 = "dynamic-bucket.initial-buckets", "1", values::count_between(1, limits::BUCKETS),
+        "Lake buckets that a partition starts with.";
+    max_buckets: Option<u32> = "dynamic-bucket.max-buckets", "-1", values::parse_buckets,
+        "Lake buckets that a partition never passes. `-1` is no limit of its own.";
+    merge_engine: MergeEngine = "merge-engine", "deduplicate", MergeEngine::parse,
+        "How writes to one key combine: `deduplicate`, `first-row`, `partial-update` or `aggregation`.";
+    sequence_field: Vec<String> = "sequence.field", "", values::names,
+        "Columns that put a key's writes in order. Without them, the order is that of arrival.";
+    sequence_descending: bool = "sequence.field.sort-order", "ascending", values::either("ascending", "descending"),
+        "With `descending`, the least value of `sequence.field` is the newest.";
+    ignore_delete: bool = "ignore-delete" or "deduplicate.ignore-delete" or "first-row.ignore-delete" or "partial-update.ignore-delete",
+        "false", parse_bool,
+        "Whether written `-D` and `-U` rows are dropped.";
+    ignore_update_before: bool = "ignore-update-before", "false", parse_bool,
+        "Whether written `-U` rows are dropped.";
+    partial_update_removes: bool = "partial-update.remove-record-on-delete", "false", parse_bool,
+        "Whether any `-D` removes the whole row.";
+    owning_sequences: Vec<String> = "partial-update.remove-record-on-sequence-group", "", values::names,
+        "Sequence columns of the groups whose `-D` removes the whole row.";
+    revives_removed: bool = "partial-update.revive-removed-record", "true", parse_bool,
+        "Whether another group's update brings back a row that such a group has removed.";
+    aggregation_removes: bool = "aggregation.remove-record-on-delete", "false", parse_bool,
+        "Whether `-D` removes the whole row, and does not retract from it.";
+    default_function: Option<String> = "fields.default-aggregate-function", "", values::optional_text,
+        "The function of columns that have none of their own. Without one, that is `last_non_null_value`.";
+    tombstone_retention: Duration = "tombstone.time-retained", "7d", parse_duration,
+        "How long a key without a row remembers its sequence and its retractions.";
+    changelog_files: bool = "changelog-producer", "none", values::parse_changelog_producer,
+        "With `input`, `lookup` or `full-compaction`, the lake gets changelog files. All three give the log's own changes.";
+    drops_equal_updates: bool = "changelog-producer.row-deduplicate", "false", parse_bool,
+        "Whether writing a whole row again as it is logs nothing. Any other write that changes nothing never does.";
+    partition_expiration: Option<Duration> = "partition.expiration-time", "", values::optional_duration,
+        "Age at which a partition is dropped.";
+    partition_check_interval: Duration = "partition.expiration-check-interval", "1h", parse_duration,
+        "How often partitions are checked for that.";
+    expire_by_update_time: bool = "partition.expiration-strategy", "values-time", values::either("values-time", "update-time"),
+        "Whether a partition's age comes from its values, or with `update-time` from its last write.";
+    partition_timestamp_pattern: Option<String> = "partition.timestamp-pattern", "", values::optional_text,
+        "Builds a partition's time from its columns, as in `$day $hour:00:00`. Without it, the time is the first column.";
+    partition_timestamp_formatter: Option<String> = "partition.timestamp-formatter", "", values::optional_text,
+        "How that time is spelled, as in `yyyyMMdd`. Without it, `yyyy-MM-dd` or `yyyy-MM-dd HH:mm:ss`. It is in UTC.";
+    consumer_expiration: Duration = "consumer.expiration-time", "7d", parse_duration,
+        "How long an idle consumer group holds back retention.";
     log_ttl: Duration = "table.log.ttl", "7d", parse_duration,
         "How long rows stay in the log. They stay longer until they are tiered.";
     retention_bytes: Option<u64> = "retention.bytes", "-1", values::parse_optional_size,
@@ -71,7 +123,7 @@ declare! {
         "Size of a log segment, 1kb to 1gb. Retention removes whole segments.";
     compression: Compression = "table.log.arrow.compression.type", "lz4", values::parse_compression,
         "Codec for the log's column buffers: `lz4`, `zstd` or `none`.";
-    datalake_enabled: bool = "table.datalake.enabled", "true", values::parse_bool,
+    datalake_enabled: bool = "table.datalake.enabled", "true", parse_bool,
         "Whether the table is tiered to the lake. Without it, a table with a primary key keeps its whole log.";
     datalake_format: () = "table.datalake.format", "paimon", values::only("paimon"),
         "The lake's table format.";
@@ -90,46 +142,14 @@ declare! {
 }
 
 impl TableOptions {
-    /// The options as the user gave them, with Fluss's names turned into the declared ones.
+    /// The options as the user gave them, with other names turned into the declared ones.
     pub fn given(&self) -> &BTreeMap<String, String> {
         &self.given
     }
 
     /// The keys that mean nothing to Lough: the user's own metadata.
     pub fn custom(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.given.iter().filter(|(key, _)| DECLARATIONS.iter().all(|declared| declared.key != *key))
-    }
-
-    /// Refuses keys that would be ignored on this table. This runs once, when the table is created.
-    pub(crate) fn check_for(&self, keyed: bool) -> Result<()> {
-        self.custom().try_for_each(|(key, _)| foreign::check_custom_key(key))?;
-        let refuse = |keys: &[&str], table: &str| match keys.iter().find(|key| self.given.contains_key(**key))
-        {
-            Some(key) => Err(Error::invalid(format!("'{key}' has no effect on {table}; remove it"))),
-            None => Ok(()),
-        };
-        if keyed {
-            refuse(&["compaction.min.file-num"], "a table with a primary key")?;
-        } else {
-            refuse(&["merge-engine", "num-sorted-run.compaction-trigger"], "a table without a primary key")?;
-        }
-        if !self.datalake_enabled {
-            let lake = [
-                "table.datalake.format",
-                "table.datalake.freshness",
-                "table.datalake.max-backlog",
-                "file.format",
-                "target-file-size",
-                "num-sorted-run.compaction-trigger",
-                "compaction.min.file-num",
-            ];
-            refuse(&lake, "a table that is not tiered")?;
-            if keyed {
-                let table = "a primary-key table that is not tiered, whose log is the only copy of its rows";
-                refuse(&["table.log.ttl", "retention.bytes"], table)?;
-            }
-        }
-        Ok(())
+        self.given.iter().filter(|(key, _)| !rules::is_known(key))
     }
 }
 
@@ -137,8 +157,9 @@ impl TryFrom<BTreeMap<String, String>> for TableOptions {
     type Error = Error;
 
     fn try_from(mut given: BTreeMap<String, String>) -> Result<Self> {
-        for Declaration { key, alias, .. } in DECLARATIONS {
-            if let Some((alias, value)) = alias.and_then(|alias| given.remove_entry(alias))
+        let aliases = DECLARATIONS.iter().flat_map(|it| it.aliases.iter().map(|&alias| (it.key, alias)));
+        for (key, alias) in aliases {
+            if let Some(value) = given.remove(alias)
                 && given.insert(key.to_string(), value).is_some()
             {
                 return Err(Error::invalid(format!("'{key}' and '{alias}' are one option; set only one")));
@@ -197,9 +218,9 @@ mod tests {
 
     #[test]
     fn refuses_what_it_would_ignore() {
-        assert!(refusal(&[("changelog-producer", "input")]).contains("does not support"));
-        assert!(refusal(&[("fields.a.aggregate-function", "sum")]).contains("does not support"));
-        assert!(refusal(&[("merge-engine", "aggregation")]).contains("only 'deduplicate'"));
+        assert!(refusal(&[("deletion-vectors.enabled", "true")]).contains("does not support"));
+        assert!(refusal(&[("fields.a.aggregate-function", "sum")]).contains("no effect on the merge engine"));
+        assert!(refusal(&[("partition.expiration-time", "1d")]).contains("not partitioned"));
         assert!(
             refusal(&[("table.datalake.enabled", "false"), ("table.log.ttl", "1d")]).contains("only copy")
         );

@@ -1,9 +1,43 @@
 //! How option values are spelled.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use crate::batch::Compression;
 use crate::{Error, Result, limits};
+
+/// How writes to one key combine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MergeEngine {
+    /// The last row wins.
+    Deduplicate,
+    /// The first row stays.
+    FirstRow,
+    /// Each write fills in the columns that it has values for.
+    PartialUpdate,
+    /// Each column is folded by a function.
+    Aggregation,
+}
+
+impl MergeEngine {
+    /// Whether a row is made from many writes, and is not just one of them.
+    pub fn folds(self) -> bool {
+        matches!(self, Self::PartialUpdate | Self::Aggregation)
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let all = [Self::Deduplicate, Self::FirstRow, Self::PartialUpdate, Self::Aggregation];
+        let engine = all.into_iter().find(|engine| engine.to_string().eq_ignore_ascii_case(text));
+        engine.ok_or_else(|| Error::invalid("expected deduplicate, first-row, partial-update or aggregation"))
+    }
+}
+
+impl fmt::Display for MergeEngine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["deduplicate", "first-row", "partial-update", "aggregation"][*self as usize])
+    }
+}
 
 /// Parses `30s`, `3 min` or `7 d`. A bare number is milliseconds, as in Flink.
 pub fn parse_duration(text: &str) -> Result<Duration> {
@@ -43,7 +77,10 @@ pub(super) fn size_between(least: u64, most: u64) -> impl Fn(&str) -> Result<u64
     }
 }
 
-pub(super) fn count_between(least: u32, most: u32) -> impl Fn(&str) -> Result<u32> {
+pub(super) fn count_between<T: FromStr + Ord + Copy + fmt::Display>(
+    least: T,
+    most: T,
+) -> impl Fn(&str) -> Result<T> {
     move |text| {
         let count = text.parse().ok().filter(|count| (least..=most).contains(count));
         count.ok_or_else(|| Error::invalid(format!("expected a whole number from {least} to {most}")))
@@ -61,11 +98,39 @@ pub(super) fn parse_buckets(text: &str) -> Result<Option<u32>> {
     (text != "-1").then(|| count_between(1, limits::BUCKETS)(text)).transpose()
 }
 
-pub(super) fn parse_names(text: &str) -> Result<Vec<String>> {
-    Ok(text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect())
+/// Whether the text is the second of two words.
+pub(super) fn either(first: &'static str, second: &'static str) -> impl Fn(&str) -> Result<bool> {
+    move |text| match [first, second].map(|word| text.eq_ignore_ascii_case(word)) {
+        [false, false] => Err(Error::invalid(format!("expected {first} or {second}"))),
+        [_, is_second] => Ok(is_second),
+    }
 }
 
-pub(super) fn parse_bool(text: &str) -> Result<bool> {
+pub(super) fn optional_text(text: &str) -> Result<Option<String>> {
+    Ok((!text.is_empty()).then(|| text.into()))
+}
+
+pub(super) fn optional_duration(text: &str) -> Result<Option<Duration>> {
+    (!text.is_empty()).then(|| parse_duration(text)).transpose()
+}
+
+pub(super) fn parse_changelog_producer(text: &str) -> Result<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "none" => Ok(false),
+        "input" | "lookup" | "full-compaction" => Ok(true),
+        _ => Err(Error::invalid("expected none, input, lookup or full-compaction")),
+    }
+}
+
+pub(super) fn names(text: &str) -> Result<Vec<String>> {
+    Ok(parse_names(text))
+}
+
+pub(crate) fn parse_names(text: &str) -> Vec<String> {
+    text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect()
+}
+
+pub(crate) fn parse_bool(text: &str) -> Result<bool> {
     text.to_ascii_lowercase().parse().map_err(|_| Error::invalid("expected true or false"))
 }
 

@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::datatypes::{DataType as Arrow, Fields, SchemaRef};
 
-use super::{LONG, NULL};
+use super::cell::{self, malformed};
 use crate::{Error, Result};
 
 /// Decodes rows that were encoded from columns of this schema. An empty slice is a row of nulls.
@@ -28,7 +28,7 @@ fn column(rows: &mut [&[u8]], data_type: &Arrow) -> Result<ArrayRef> {
     let mut nulls = NullBufferBuilder::new(len);
     let mut cells = Vec::with_capacity(len);
     for row in rows {
-        let cell = take_cell(row).ok_or_else(malformed)?;
+        let cell = cell::take(row).ok_or_else(malformed)?;
         nulls.append(cell.is_some());
         cells.push(cell.unwrap_or_default());
     }
@@ -85,7 +85,7 @@ fn elements(cells: &[&[u8]], element: &Arrow) -> Result<(OffsetBuffer<i32>, Arra
         let before = elements.len();
         while !rest.is_empty() {
             elements.push(rest);
-            take_cell(&mut rest).ok_or_else(malformed)?;
+            cell::take(&mut rest).ok_or_else(malformed)?;
         }
         counts.push(elements.len() - before);
     }
@@ -97,19 +97,4 @@ fn offsets(lengths: impl Iterator<Item = usize> + Clone) -> Result<OffsetBuffer<
         return Err(Error::invalid("these rows are too large for one batch; ask for fewer at a time"));
     }
     Ok(OffsetBuffer::from_lengths(lengths))
-}
-
-/// `None` if the row is malformed, and `Some(None)` for a null.
-#[inline(always)]
-fn take_cell<'a>(row: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    let len = match row.split_off_first().copied().unwrap_or(NULL) {
-        NULL => return Some(None),
-        LONG => u32::from_le_bytes(row.split_off(..4)?.try_into().ok()?) as usize,
-        tag => usize::from(tag - 1),
-    };
-    row.split_off(..len).map(Some)
-}
-
-fn malformed() -> Error {
-    Error::damaged("a stored row is cut short")
 }

@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType as Arrow;
 
-use super::{LONG, Rows};
+use super::{Rows, cell};
 use crate::{Error, Result};
 
 /// A column, reduced to one byte string per row.
@@ -19,18 +19,31 @@ enum Cells {
 impl Rows {
     /// Encodes `len` rows of these columns.
     pub fn encode<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, len: usize) -> Result<Self> {
+        Self::encode_after([], columns, len)
+    }
+
+    /// Like [`Rows::encode`], with the same bytes in front of each row.
+    pub(crate) fn encode_after<'a, const HEAD: usize>(
+        head: [u8; HEAD],
+        columns: impl IntoIterator<Item = &'a ArrayRef>,
+        len: usize,
+    ) -> Result<Self> {
         let columns: Vec<_> = columns.into_iter().map(|array| cells(array)).collect::<Result<_>>()?;
-        let mut cursors = vec![0; len];
+        let mut cursors = vec![HEAD; len];
         for column in &columns {
-            advance(column, &mut cursors, |_, cell| cell_len(cell));
+            advance(column, &mut cursors, |_, value| cell::encoded_len(value));
         }
         let mut total = 0;
         for cursor in &mut cursors {
             (*cursor, total) = (total, total + *cursor);
         }
         let mut bytes = vec![0; total];
+        for cursor in &mut cursors {
+            bytes[*cursor..][..HEAD].copy_from_slice(&head);
+            *cursor += HEAD;
+        }
         for column in &columns {
-            advance(column, &mut cursors, |cursor, cell| write_cell(cell, &mut bytes[cursor..]));
+            advance(column, &mut cursors, |cursor, value| cell::write(value, &mut bytes[cursor..]));
         }
         Ok(Self { bytes, ends: cursors })
     }
@@ -85,25 +98,4 @@ fn cells(array: &dyn Array) -> Result<(Cells, Option<NullBuffer>)> {
         }
     };
     Ok((cells, array.nulls().cloned()))
-}
-
-#[inline(always)]
-fn cell_len(cell: Option<&[u8]>) -> usize {
-    cell.map_or(1, |value| if value.len() + 1 < usize::from(LONG) { 1 } else { 5 } + value.len())
-}
-
-/// `out` starts zeroed, which is a null.
-#[inline(always)]
-fn write_cell(cell: Option<&[u8]>, out: &mut [u8]) -> usize {
-    let len = cell_len(cell);
-    if let Some(value) = cell {
-        if len == value.len() + 1 {
-            out[0] = len as u8;
-        } else {
-            out[0] = LONG;
-            out[1..5].copy_from_slice(&(value.len() as u32).to_le_bytes());
-        }
-        out[len - value.len()..len].copy_from_slice(value);
-    }
-    len
 }

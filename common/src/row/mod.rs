@@ -11,13 +11,11 @@
 //! A fixed-width value is its little-endian bytes, a `ROW` is a row, an `ARRAY` is its elements'
 //! cells, and a `MAP` is an array of two-cell rows. Equal keys have equal bytes.
 
+pub(crate) mod cell;
 mod decode;
 mod encode;
 
 pub use decode::decode;
-
-const NULL: u8 = 0;
-const LONG: u8 = 255;
 
 /// Encoded rows in one allocation.
 #[derive(Debug, Default)]
@@ -56,6 +54,18 @@ impl Rows {
     pub fn push(&mut self, row: &[u8]) {
         self.bytes.extend_from_slice(row);
         self.ends.push(self.bytes.len());
+    }
+
+    /// Adds a row that is encoded in two parts.
+    pub(crate) fn push_parts(&mut self, head: &[u8], rest: &[u8]) {
+        self.bytes.extend_from_slice(head);
+        self.push(rest);
+    }
+
+    /// Keeps the first `len` rows.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.ends.truncate(len);
+        self.bytes.truncate(self.ends.last().copied().unwrap_or(0));
     }
 
     /// The bytes of rows `start..end`.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, SnapshotId, Table, TableId, TableName};
+use crate::partition::PartitionDrop;
+use crate::{Offset, SchemaId, SnapshotId, Table, TableId, TableName};
 
 /// One moment in a table's log. It never falls inside a batch or an all-or-nothing write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +15,8 @@ pub struct LogPosition {
     pub offsets: Vec<Offset>,
     /// Bytes that had ever been written to the table's log. Backlog is a difference of two of these.
     pub written_bytes: u64,
+    /// The time of the last [`PartitionDrop`] before this moment, or zero.
+    pub dropped_ms: i64,
 }
 
 /// A snapshot of the lake, and the log that it holds.
@@ -60,6 +63,8 @@ pub struct TableView {
     pub start: Vec<Offset>,
     /// Where the log half ends. It holds every write acknowledged before the view was asked for.
     pub end: LogPosition,
+    /// The drops up to `end` that the lake half has not applied, oldest first.
+    pub drops: Vec<PartitionDrop>,
 }
 
 /// A table that is tiered.
@@ -71,6 +76,10 @@ pub struct LakeTask {
     pub name: TableName,
     /// Log that is not in a confirmed snapshot.
     pub backlog_bytes: u64,
+    /// Its newest version.
+    pub schema: SchemaId,
+    /// Whether partitions have been dropped that its lake still has.
+    pub has_drops: bool,
 }
 
 /// A dropped table whose lake has still to be removed. Until it is, a table of the same name cannot

@@ -4,6 +4,8 @@
 //! may follow; most conversations are one request and one reply. What a conversation holds on the
 //! node, such as a view or a transaction, is released when it ends. An error ends it.
 
+pub mod groups;
+
 mod frame;
 mod ipc;
 mod lake;
@@ -18,8 +20,9 @@ pub use frame::{FRAME_PREFIX_BYTES, Frame, frame_len};
 pub use ipc::{decode_ipc, encode_ipc};
 pub use lake::{DroppedLake, LakeSnapshot, LakeState, LakeTask, LogPosition, Reservation, TableView};
 
+use self::groups::{GroupReply, GroupRequest};
 use crate::{
-    BucketId, Field, FieldId, Offset, Result, SchemaId, Sequence, SnapshotId, Table, TableDefinition,
+    Alteration, BucketId, FieldId, Offset, Result, SchemaId, Sequence, SnapshotId, Table, TableDefinition,
     TableId, TableName,
 };
 
@@ -48,6 +51,17 @@ pub struct BucketRange {
     pub end: Option<Offset>,
 }
 
+/// What a read takes from the log. Any other batch arrives as just its header.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// The rows, with all their columns.
+    Rows,
+    /// The rows, with only these columns.
+    Columns(Vec<FieldId>),
+    /// The state of keys that have no row.
+    Hidden,
+}
+
 /// From a client to a node. Each variant names the reply that it gets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
@@ -65,31 +79,36 @@ pub enum Request {
     CreateTable { name: TableName, definition: TableDefinition },
     /// [`Reply::Done`].
     DropTable { name: TableName },
-    /// Adds nullable columns after the last. [`Reply::Table`].
-    AddColumns { name: TableName, fields: Vec<Field> },
+    /// Makes all the changes or none. [`Reply::Table`].
+    AlterTable { name: TableName, alterations: Vec<Alteration> },
+    /// Raises the log's bucket count. [`Reply::Table`].
+    Rescale { name: TableName, bucket_count: u32 },
+    /// Drops the partitions whose values the frame's one batch has. [`Reply::Done`].
+    DropPartitions { table: TableId },
     /// [`Reply::Tables`].
     ListTables { database: String },
     /// [`Reply::Table`].
     GetTable { name: TableName },
 
-    /// Appends the frame's batches, at most one per bucket. For each, `follows` has the sequence of
-    /// the producer's previous write to that bucket, if that is still unacknowledged. More `Append`s
-    /// may come before this one is answered, and are answered in order. [`Reply::Appended`].
-    Append { table: TableId, follows: Vec<Option<Sequence>> },
+    /// Appends the frame's batches, at most one per bucket, whose rows were routed over `bucket_count`.
+    /// For each, `follows` has the sequence of the producer's previous write to that bucket, if that is
+    /// still unacknowledged. More `Append`s may come before this one is answered, and are answered in
+    /// order. A batch that lacks some of its schema's columns leaves those as they are. [`Reply::Appended`].
+    Append { table: TableId, bucket_count: u32, follows: Vec<Option<Sequence>> },
 
     /// Starts an all-or-nothing write. If `exclusive`, the table's other writers wait until it ends,
     /// and `schema` has to be the newest, or rows that are written back would lose their new columns.
-    /// [`Reply::Done`].
+    /// [`Reply::Begun`].
     Begin { table: TableId, schema: SchemaId, exclusive: bool },
     /// Adds the frame's batches to the write that this conversation began. [`Reply::Done`].
     Stage,
     /// Makes all that was staged visible at once. [`Reply::Done`].
     Commit,
 
-    /// Reads the log, leaving out all columns but `columns`. [`Reply::Done`] once the ranges are
-    /// held against retention, then any number of [`Reply::Batches`]. A range's first batch may begin
-    /// before it.
-    Read { table: TableId, ranges: Vec<BucketRange>, columns: Option<Vec<FieldId>> },
+    /// Reads the log. [`Reply::Done`] once the ranges are held against retention, then any number of
+    /// [`Reply::Batches`]. A range's first batch may begin before it. [`Reply::Table`] comes ahead of
+    /// anything that was written under a version after `schema`.
+    Read { table: TableId, schema: SchemaId, ranges: Vec<BucketRange>, content: Content },
     /// [`Reply::Offsets`].
     Offsets { table: TableId, seek: Seek },
     /// [`Reply::View`]. The log that the view needs is kept until the conversation ends.
@@ -100,6 +119,12 @@ pub enum Request {
     Snapshot { table: TableId, columns: Option<Vec<FieldId>> },
     /// Looks up the keys in the frame's one batch. [`Reply::Found`].
     Lookup { table: TableId },
+    /// Finds the rows whose keys begin with a row of the frame's one batch, which has the key's first
+    /// `width` columns. Any number of [`Reply::Batches`], and [`Reply::Done`]. With `at_once`, they have all
+    /// or none of each transaction, and too many of them fail with `OutOfRange`.
+    LookupPrefix { table: TableId, width: usize, at_once: bool },
+    /// About consumer groups. [`Reply::Group`].
+    Group(GroupRequest),
     /// Runs statements, in which a table without a database is in `database`.
     /// For each: [`Reply::Rows`] at least once if it is a query, then [`Reply::Statement`].
     Sql { database: Option<String>, statements: String },
@@ -129,7 +154,11 @@ pub enum Reply {
     Tables(Vec<Arc<Table>>),
     /// For each batch of an append, the offsets that it got or why it was refused.
     Appended(Vec<Result<Range<Offset>>>),
-    /// The frame's batches are the next part of a read or a snapshot.
+    /// A transaction has begun. Its rows are to be routed over this many buckets.
+    Begun(u32),
+    /// About consumer groups.
+    Group(GroupReply),
+    /// The frame's batches are the next part of a read, a snapshot or a lookup by prefix.
     Batches,
     /// One offset per bucket.
     Offsets(Vec<Offset>),

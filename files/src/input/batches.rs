@@ -1,7 +1,6 @@
 //! Gathers rows into batches, and checks each as the node will.
 
 use arrow::array::RecordBatch;
-use lough_common::merge::KeyUpdates;
 use lough_common::{Changes, Error, Projection, Result, RowKind, Table, limits};
 
 use super::Sink;
@@ -39,14 +38,12 @@ impl<'a> Batches<'a> {
     /// Refuses rows that the table would refuse.
     pub fn check(&self, changes: &Changes) -> Result<()> {
         changes.check(self.table)?;
-        KeyUpdates::check_sizes(&self.table.schema, changes).map_err(|error| {
-            match self.largest_column(changes) {
-                Some((bytes, name)) => Error::invalid(format!(
-                    "{error}; its largest column is {name:?}, with {} KiB",
-                    bytes.div_ceil(1 << 10)
-                )),
-                None => error,
-            }
+        changes.check_sizes(self.table).map_err(|error| match self.largest_column(changes) {
+            Some((bytes, name)) => Error::invalid(format!(
+                "{error}; its largest column is {name:?}, with {} KiB",
+                bytes.div_ceil(1 << 10)
+            )),
+            None => error,
         })
     }
 

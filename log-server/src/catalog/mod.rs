@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lough_common::{Error, Result};
 use parking_lot::{RwLock, RwLockReadGuard};
-pub(crate) use state::{Catalog, CatalogCommand};
+pub(crate) use state::{Catalog, CatalogCommand, CatalogTable};
 
 use crate::consensus::{Capture, Command, Machine};
 

@@ -1,12 +1,14 @@
 //! The catalog's rules, with no I/O and no clock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lough_common::wire::{DroppedLake, LakeState, Reservation};
-use lough_common::{Error, Field, Result, SnapshotId, Table, TableId, TableName, check_name};
+use lough_common::partition::PartitionDrop;
+use lough_common::wire::{DroppedLake, LakeState, LogPosition, Reservation};
+use lough_common::{Alteration, Error, Result, SnapshotId, Table, TableId, TableName, check_name};
 use serde::{Deserialize, Serialize};
 
+use crate::groups::{Ledger, LedgerCommand};
 use crate::shard::TransactionId;
 
 /// The name under which SQL has its procedures.
@@ -26,17 +28,35 @@ pub(crate) enum CatalogCommand {
     ConfirmSnapshot(TableId, SnapshotId),
     ForgetLake(TableId),
     /// The moment at which a transaction commits. Its staged rows are merged after this, by
-    /// recovery if need be.
-    Decide(TableId, TransactionId),
+    /// recovery if need be, as of this time.
+    Decide(TableId, TransactionId, i64),
     /// A decided transaction is merged whole.
     Complete(TransactionId),
-    AddColumns(TableName, Vec<Field>),
+    AlterTable(TableId, Vec<Alteration>),
+    /// The new bucket count, and where the log ends.
+    Rescale(TableId, u32, LogPosition),
+    DropPartitions(TableId, PartitionDrop),
+    /// Nothing is left of the rows that the drops up to this time made void.
+    ForgetDrops(TableId, i64),
+    Groups(LedgerCommand),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CatalogTable {
     pub table: Arc<Table>,
     pub lake: LakeState,
+    /// Drops whose rows may still be somewhere, oldest first.
+    pub drops: Vec<PartitionDrop>,
+    /// The time of the last drop, or zero.
+    pub dropped_ms: i64,
+}
+
+impl CatalogTable {
+    /// The drops that the newest confirmed snapshot has not applied.
+    pub fn unapplied_drops(&self) -> &[PartitionDrop] {
+        let applied_ms = self.lake.committed.as_ref().map_or(0, |snapshot| snapshot.position.dropped_ms);
+        &self.drops[self.drops.partition_point(|drop| drop.at_ms <= applied_ms)..]
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,7 +67,8 @@ pub(crate) struct Catalog {
     /// For a name whose table was dropped in mid-commit, the first snapshot id that a paused
     /// worker of that table cannot write.
     first_snapshots: BTreeMap<TableName, SnapshotId>,
-    decided: BTreeSet<TransactionId>,
+    decided: BTreeMap<TransactionId, i64>,
+    pub groups: Ledger,
 }
 
 impl Catalog {
@@ -81,7 +102,7 @@ impl Catalog {
         &self.dropped_lakes
     }
 
-    pub fn decided(&self) -> &BTreeSet<TransactionId> {
+    pub fn decided(&self) -> &BTreeMap<TransactionId, i64> {
         &self.decided
     }
 
@@ -91,14 +112,30 @@ impl Catalog {
             CatalogCommand::CreateDatabase(name) => self.create_database(name)?,
             CatalogCommand::DropDatabase { name, cascade } => self.drop_database(name, *cascade)?,
             CatalogCommand::CreateTable(table) => self.create_table(table)?,
-            CatalogCommand::AddColumns(name, fields) => self.add_columns(name, fields)?,
+            CatalogCommand::AlterTable(table, changes) => {
+                self.change(*table, |table| table.altered(changes))?
+            }
+            CatalogCommand::Rescale(table, count, position) => {
+                self.change(*table, |table| table.rescaled(*count, position.clone()))?;
+            }
+            CatalogCommand::DropPartitions(table, drop) => {
+                let entry = self.get_mut(*table)?;
+                entry.drops.push(drop.clone());
+                entry.dropped_ms = drop.at_ms;
+            }
+            CatalogCommand::ForgetDrops(table, at_ms) => {
+                self.get_mut(*table)?.drops.retain(|drop| drop.at_ms > *at_ms)
+            }
+            CatalogCommand::Groups(command) => {
+                self.groups.apply(command, |table| self.tables.contains_key(&table))?
+            }
             CatalogCommand::DropTable(name) => self.drop_table(self.named(name)?.table.id),
             CatalogCommand::ReserveSnapshot(table, reservation) => self.reserve(*table, reservation)?,
             CatalogCommand::ConfirmSnapshot(table, snapshot) => self.confirm(*table, *snapshot)?,
             CatalogCommand::ForgetLake(table) => self.dropped_lakes.retain(|lake| lake.table != *table),
-            CatalogCommand::Decide(table, transaction) => {
+            CatalogCommand::Decide(table, transaction, at_ms) => {
                 self.get(*table)?;
-                self.decided.insert(*transaction);
+                self.decided.insert(*transaction, *at_ms);
             }
             CatalogCommand::Complete(transaction) => _ = self.decided.remove(transaction),
         }
@@ -142,19 +179,24 @@ impl Catalog {
         self.databases.entry(name.database.clone()).or_default().insert(name.table.clone(), table.id);
         let next_snapshot = self.first_snapshots.get(name).copied().unwrap_or(SnapshotId(1));
         let lake = LakeState { committed: None, pending: None, next_snapshot };
-        self.tables.insert(table.id, CatalogTable { table: table.clone(), lake });
+        self.tables
+            .insert(table.id, CatalogTable { table: table.clone(), lake, drops: Vec::new(), dropped_ms: 0 });
         Ok(())
     }
 
-    fn add_columns(&mut self, name: &TableName, fields: &[Field]) -> Result<()> {
-        let table = &self.named(name)?.table;
-        let table = Arc::new(Table { schema: table.schema.with_columns(fields)?, ..Table::clone(table) });
-        self.tables.entry(table.id).and_modify(|entry| entry.table = table);
+    fn get_mut(&mut self, id: TableId) -> Result<&mut CatalogTable> {
+        self.tables.get_mut(&id).ok_or_else(dropped)
+    }
+
+    fn change(&mut self, id: TableId, next: impl FnOnce(&Table) -> Result<Table>) -> Result<()> {
+        let entry = self.get_mut(id)?;
+        entry.table = Arc::new(next(&entry.table)?);
         Ok(())
     }
 
     fn drop_table(&mut self, id: TableId) {
-        let Some(CatalogTable { table, lake }) = self.tables.remove(&id) else { return };
+        let Some(CatalogTable { table, lake, .. }) = self.tables.remove(&id) else { return };
+        self.groups.forget(id);
         let name = &table.name;
         self.databases.entry(name.database.clone()).or_default().remove(&name.table);
         if table.options.datalake_enabled {
@@ -166,7 +208,7 @@ impl Catalog {
     }
 
     fn reserve(&mut self, id: TableId, reservation: &Reservation) -> Result<()> {
-        let CatalogTable { table, lake } = self.tables.get_mut(&id).ok_or_else(dropped)?;
+        let CatalogTable { table, lake, .. } = self.tables.get_mut(&id).ok_or_else(dropped)?;
         let (snapshot, name) = (&reservation.snapshot, &table.name);
         if !table.options.datalake_enabled {
             return Err(Error::invalid(format!("{name} is not tiered")));
@@ -180,13 +222,13 @@ impl Catalog {
                 snapshot.id
             )));
         }
-        let mut committed = lake.committed.iter().flat_map(|committed| &committed.position.offsets);
-        if !snapshot
-            .position
-            .offsets
-            .iter()
-            .all(|offset| committed.next().is_none_or(|before| before <= offset))
-        {
+        let goes_back = |before: &LogPosition| {
+            let now = &snapshot.position;
+            now.offsets.len() < before.offsets.len()
+                || now.dropped_ms < before.dropped_ms
+                || now.offsets.iter().zip(&before.offsets).any(|(now, before)| now < before)
+        };
+        if lake.committed.as_ref().is_some_and(|committed| goes_back(&committed.position)) {
             return Err(Error::conflict(format!(
                 "snapshot {} would take the offsets of {name} back",
                 snapshot.id
@@ -198,7 +240,7 @@ impl Catalog {
     }
 
     fn confirm(&mut self, id: TableId, snapshot: SnapshotId) -> Result<()> {
-        let CatalogTable { table, lake } = self.tables.get_mut(&id).ok_or_else(dropped)?;
+        let CatalogTable { table, lake, .. } = self.get_mut(id)?;
         if let Some(reservation) = lake.pending.take_if(|pending| pending.snapshot.id == snapshot) {
             lake.committed = Some(reservation.snapshot);
         }

@@ -1,5 +1,8 @@
 //! One bucket's keys in memory.
 
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use lough_common::merge::{KeyHash, KeyUpdates};
@@ -10,7 +13,7 @@ const SLOT_OVERHEAD_BYTES: usize = 64;
 
 struct Slot {
     hash: KeyHash,
-    /// The key, then its row. A row is never empty, so an empty one marks a removed key.
+    /// The key, then its state. A state is never empty, so an empty one marks a removed key.
     bytes: Box<[u8]>,
     key_len: u32,
     /// Newer than what the store has.
@@ -22,7 +25,7 @@ impl Slot {
         &self.bytes[..self.key_len as usize]
     }
 
-    fn row(&self) -> &[u8] {
+    fn state(&self) -> &[u8] {
         &self.bytes[self.key_len as usize..]
     }
 
@@ -32,8 +35,10 @@ impl Slot {
 }
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     slots: HashTable<Slot>,
+    /// The keys in order, once a lookup by prefix has needed that.
+    ordered: Option<BTreeSet<Box<[u8]>>>,
     pub size_bytes: usize,
     pub has_dirty: bool,
     /// The store has keys that are not here, so a miss has to ask it.
@@ -41,25 +46,30 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    /// The key's row, which is empty if it has been removed.
+    /// The key's state, which is empty if it has been removed.
     pub fn get(&self, key: &[u8], hash: KeyHash) -> Option<&[u8]> {
-        self.slots.find(hash.0, |slot| slot.key() == key).map(Slot::row)
+        self.slots.find(hash.0, |slot| slot.key() == key).map(Slot::state)
     }
 
     pub fn apply(&mut self, updates: &KeyUpdates) {
-        for (key, hash, row) in updates.iter() {
-            let row = row.unwrap_or_default();
+        for (key, hash, state) in updates.iter() {
             let fresh =
-                || Slot { hash, bytes: [key, row].concat().into(), key_len: key.len() as u32, dirty: true };
+                || Slot { hash, bytes: [key, state].concat().into(), key_len: key.len() as u32, dirty: true };
             match self.slots.entry(hash.0, |slot| slot.key() == key, |slot| slot.hash.0) {
-                Entry::Vacant(entry) => self.size_bytes += entry.insert(fresh()).get().size_bytes(),
+                Entry::Vacant(entry) => {
+                    self.size_bytes += entry.insert(fresh()).get().size_bytes();
+                    if let Some(ordered) = &mut self.ordered {
+                        ordered.insert(key.into());
+                        self.size_bytes += key.len() + SLOT_OVERHEAD_BYTES;
+                    }
+                }
                 Entry::Occupied(mut entry) => match entry.get_mut() {
-                    slot if slot.row().len() == row.len() => {
-                        slot.bytes[key.len()..].copy_from_slice(row);
+                    slot if slot.state().len() == state.len() => {
+                        slot.bytes[key.len()..].copy_from_slice(state);
                         slot.dirty = true;
                     }
                     slot => {
-                        self.size_bytes = self.size_bytes + row.len() - slot.row().len();
+                        self.size_bytes = self.size_bytes + state.len() - slot.state().len();
                         *slot = fresh();
                     }
                 },
@@ -68,23 +78,41 @@ impl Cache {
         }
     }
 
-    /// Copies out the keys and rows that the store lacks, and counts them as stored from now on.
-    pub fn take_dirty(&mut self) -> (Rows, Rows) {
-        let (mut keys, mut rows) = (Rows::default(), Rows::default());
+    /// Adds the keys and states that the store lacks to these, and counts them as stored from now on.
+    pub fn take_dirty(&mut self, keys: &mut Rows, states: &mut Rows) {
         for slot in self.slots.iter_mut().filter(|slot| slot.dirty) {
             slot.dirty = false;
             keys.push(slot.key());
-            rows.push(slot.row());
+            states.push(slot.state());
         }
         self.has_dirty = false;
-        (keys, rows)
+    }
+
+    /// Makes [`Cache::keys_from`] possible.
+    pub fn order(&mut self) {
+        if self.ordered.is_none() {
+            self.ordered = Some(self.slots.iter().map(|slot| slot.key().into()).collect());
+            self.size_bytes +=
+                self.slots.iter().map(|slot| slot.key().len() + SLOT_OVERHEAD_BYTES).sum::<usize>();
+        }
+    }
+
+    /// Its keys from `start` on, removed ones included, if it has been put in order.
+    pub fn keys_from(&self, start: Bound<&[u8]>) -> Option<impl Iterator<Item = &[u8]>> {
+        Some(self.ordered.as_ref()?.range::<[u8], _>((start, Bound::Unbounded)).map(|key| &**key))
     }
 
     /// Drops what the store has too.
     pub fn evict(&mut self) {
-        self.slots.retain(|slot| slot.dirty);
+        self.forget(|_| true);
+        self.partial = true;
+    }
+
+    /// Drops the states that are `unwanted`, unless the store lacks them.
+    pub fn forget(&mut self, unwanted: impl Fn(&[u8]) -> bool) {
+        self.slots.retain(|slot| slot.dirty || !unwanted(slot.state()));
         self.slots.shrink_to_fit(|slot| slot.hash.0);
         self.size_bytes = self.slots.iter().map(Slot::size_bytes).sum();
-        self.partial = true;
+        self.ordered = None;
     }
 }

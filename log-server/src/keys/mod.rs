@@ -1,26 +1,28 @@
-//! The newest row of each key: a write-back cache per bucket, over one store on disk.
+//! The newest state of each key: a write-back cache per bucket, over one store on disk.
 //!
 //! Only applied entries come here, so key state is never durable ahead of its changelog. Replaying
 //! a changelog over a newer state does no harm, since its rows are whole.
 
+mod bucket;
 mod cache;
 mod store;
+mod sweep;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use lough_common::merge::{KeyHash, KeyUpdates, PriorRows};
+use lough_common::row::Rows;
 use lough_common::{BucketId, Error, Result, TableId};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 
-use self::cache::Cache;
-use self::store::{Prefix, Store, WriteEntry};
+pub(crate) use self::bucket::{BucketKeys, KeyReader};
+pub(crate) use self::cache::Cache;
+use self::store::{Store, WriteEntry};
 use crate::disk::{Disk, record};
 
-/// Keys removed in one step of a sweep.
-const SWEEP_KEYS: usize = 100_000;
+type SharedCache = Arc<RwLock<Cache>>;
 
 /// Which flushes the store has, against which it is known to have had.
 struct Generation {
@@ -33,7 +35,7 @@ struct Generation {
 pub(crate) struct KeyState {
     /// `None` once closed.
     store: RwLock<Option<Store>>,
-    caches: Mutex<BTreeMap<Prefix, Arc<RwLock<Cache>>>>,
+    caches: Mutex<BTreeMap<(TableId, BucketId), SharedCache>>,
     size_bytes: AtomicUsize,
     budget_bytes: usize,
     disk: Arc<dyn Disk>,
@@ -88,11 +90,11 @@ impl KeyState {
     }
 
     pub fn bucket(self: &Arc<Self>, table: TableId, bucket: BucketId) -> BucketKeys {
-        let prefix = store::prefix(table, bucket);
         let mut cache = Cache::default();
-        cache.partial = self.store().map_or(true, |store| store.has_any(&prefix));
-        let cache = self.caches.lock().entry(prefix).or_insert_with(|| Arc::new(RwLock::new(cache))).clone();
-        BucketKeys { state: self.clone(), prefix, cache }
+        cache.partial = self.store().map_or(true, |store| store.has_any(&store::prefix(table)));
+        let cache =
+            self.caches.lock().entry((table, bucket)).or_insert_with(|| Arc::new(RwLock::new(cache))).clone();
+        BucketKeys { state: self.clone(), table, bucket, cache }
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -108,13 +110,11 @@ impl KeyState {
     pub fn flush(&self) -> Result<()> {
         let mut generation = self.generation.lock();
         let mut caches: Vec<_> =
-            self.caches.lock().iter().map(|(prefix, cache)| (*prefix, cache.clone())).collect();
+            self.caches.lock().iter().map(|((table, _), cache)| (*table, cache.clone())).collect();
         if caches.iter().any(|(_, cache)| cache.read().has_dirty) {
             let next = (!generation.rebuilding).then_some(generation.required + 1);
-            self.store()?.ingest(
-                |write| caches.iter().try_for_each(|(prefix, cache)| write_dirty(prefix, cache, write)),
-                next,
-            )?;
+            let mut tables = caches.chunk_by(|left, right| left.0 == right.0);
+            self.store()?.ingest(|write| tables.try_for_each(|caches| write_dirty(caches, write)), next)?;
             if let Some(next) = next {
                 record::write(&*self.disk, &self.generation_path, &next)?;
                 generation.required = next;
@@ -130,22 +130,13 @@ impl KeyState {
         Ok(())
     }
 
-    /// Removes some of the stored keys, from `start` on, whose tables are not `live`. Returns where
-    /// to go on from, or `None` at the end. Blocks.
-    pub fn sweep(&self, start: Vec<u8>, live: impl Fn(TableId) -> bool) -> Result<Option<Vec<u8>>> {
-        let (_writing, store) = (self.generation.lock(), self.store()?);
-        let Some(table) = store.keys_from(&start, 1)?.first().and_then(|key| key.first_chunk().copied())
-        else {
-            return Ok(None);
-        };
-        let id = u64::from_be_bytes(table);
-        if live(TableId(id)) {
-            return Ok(id.checked_add(1).map(|next| next.to_be_bytes().into()));
-        }
-        let mut keys = store.keys_from(&start, SWEEP_KEYS)?;
-        keys.retain(|key| key.starts_with(&table));
-        store.ingest(|write| keys.iter().try_for_each(|key| write(key, &[])), None)?;
-        Ok(keys.last().map(|key| key.to_vec()))
+    /// Empties a table's caches into the store, so that its keys may fall to other buckets. Nothing may
+    /// be applied to the table meanwhile. Blocks.
+    pub fn release(&self, table: TableId) -> Result<()> {
+        self.flush()?;
+        let _no_flush = self.generation.lock();
+        self.caches_of(table).iter().for_each(|cache| self.change(cache, Cache::evict));
+        Ok(())
     }
 
     /// Closes the store, so that another node may open it. Blocks.
@@ -158,6 +149,11 @@ impl KeyState {
             .map_err(|_| Error::unavailable("the node has stopped"))
     }
 
+    fn caches_of(&self, table: TableId) -> Vec<SharedCache> {
+        let buckets = (table, BucketId(0))..=(table, BucketId(u32::MAX));
+        self.caches.lock().range(buckets).map(|(_, cache)| cache.clone()).collect()
+    }
+
     fn change(&self, cache: &RwLock<Cache>, change: impl FnOnce(&mut Cache)) {
         let mut cache = cache.write();
         let before = cache.size_bytes;
@@ -166,60 +162,24 @@ impl KeyState {
     }
 }
 
-fn write_dirty(prefix: &Prefix, cache: &RwLock<Cache>, write: &mut WriteEntry) -> Result<()> {
-    let (keys, rows) = match cache.write() {
-        mut cache if cache.has_dirty => cache.take_dirty(),
-        _ => return Ok(()),
+/// Takes all the caches of one table.
+fn write_dirty(caches: &[(TableId, SharedCache)], write: &mut WriteEntry) -> Result<()> {
+    let (mut keys, mut states) = (Rows::default(), Rows::default());
+    for (_, cache) in caches.iter().filter(|(_, cache)| cache.read().has_dirty) {
+        cache.write().take_dirty(&mut keys, &mut states);
+    }
+    // Most comparisons end at the first bytes, and so do not touch the keys.
+    let head = |key: &[u8]| {
+        key.iter().zip((0..8).rev()).fold(0, |head, (&byte, place)| head | u64::from(byte) << (8 * place))
     };
-    let mut sorted: Vec<_> = keys.iter().zip(rows.iter()).collect();
-    sorted.sort_unstable_by_key(|(key, _)| *key);
-    sorted.into_iter().try_for_each(|(key, row)| write(&[prefix, key].concat(), row))
-}
-
-/// One bucket's share of key state.
-pub(crate) struct BucketKeys {
-    state: Arc<KeyState>,
-    prefix: Prefix,
-    cache: Arc<RwLock<Cache>>,
-}
-
-impl BucketKeys {
-    pub fn apply(&self, updates: &KeyUpdates) {
-        self.state.change(&self.cache, |cache| cache.apply(updates));
-    }
-
-    /// Holds the bucket still for a run of lookups.
-    pub fn read(&self) -> KeyReader<'_> {
-        KeyReader { keys: self, cache: self.cache.read() }
-    }
-
-    /// Whether a lookup may have to read from disk.
-    pub fn may_block(&self) -> bool {
-        self.cache.read().partial
-    }
-
-    /// Frees the memory of a dropped table's bucket. [`KeyState::sweep`] frees the disk.
-    pub fn discard(&self) {
-        self.state.caches.lock().remove(&self.prefix);
-        self.state.change(&self.cache, |cache| *cache = Cache::default());
-    }
-}
-
-pub(crate) struct KeyReader<'a> {
-    keys: &'a BucketKeys,
-    cache: RwLockReadGuard<'a, Cache>,
-}
-
-impl PriorRows for KeyReader<'_> {
-    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8])) -> Result<()> {
-        match self.cache.get(key, hash) {
-            Some([]) => {}
-            Some(row) => found(row),
-            None if self.cache.partial => {
-                _ = self.keys.state.store()?.get(&self.keys.prefix, key)?.map(|row| found(&row))
-            }
-            None => {}
-        }
-        Ok(())
-    }
+    let mut order: Vec<(u64, usize)> = keys.iter().map(head).zip(0..).collect();
+    order.sort_unstable_by(|left, right| {
+        left.0.cmp(&right.0).then_with(|| keys.get(left.1).cmp(keys.get(right.1)))
+    });
+    let mut whole_key = store::prefix(caches[0].0).to_vec();
+    order.into_iter().try_for_each(|(_, index)| {
+        whole_key.truncate(size_of::<store::Prefix>());
+        whole_key.extend_from_slice(keys.get(index));
+        write(&whole_key, states.get(index))
+    })
 }

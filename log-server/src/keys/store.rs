@@ -1,24 +1,22 @@
 //! Key state on disk: one fjall keyspace, written only in sorted bulk.
 
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, Slice};
-use lough_common::{BucketId, Error, Result, TableId};
+use lough_common::{Error, Result, TableId};
 
 /// Sorts after every row, as an ingestion needs it to.
 const GENERATION_KEY: [u8; 12] = [0xff; 12];
 
-/// What comes before each of a bucket's keys.
-pub(super) type Prefix = [u8; 12];
+/// What comes before each of a table's keys. The bucket is no part of it, so a rescale moves nothing.
+pub(super) type Prefix = [u8; 8];
 
-/// Takes a whole key and its row.
+/// Takes a whole key and its state.
 pub(super) type WriteEntry<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
 
-pub(super) fn prefix(table: TableId, bucket: BucketId) -> Prefix {
-    let mut prefix = [0; 12];
-    prefix[..8].copy_from_slice(&table.0.to_be_bytes());
-    prefix[8..].copy_from_slice(&bucket.0.to_be_bytes());
-    prefix
+pub(super) fn prefix(table: TableId) -> Prefix {
+    table.0.to_be_bytes()
 }
 
 pub(super) struct Store {
@@ -71,10 +69,10 @@ impl Store {
         ingestion.finish().map_err(|error| self.failed(error))
     }
 
-    /// Up to `limit` whole keys from `start` on.
-    pub fn keys_from(&self, start: &[u8], limit: usize) -> Result<Vec<Slice>> {
-        let entries = self.keyspace.range(start..&GENERATION_KEY[..]).take(limit);
-        entries.map(|entry| entry.key().map_err(|error| self.failed(error))).collect()
+    /// Whole keys and their states, in order from `start` on.
+    pub fn entries(&self, start: Bound<&[u8]>) -> impl Iterator<Item = Result<(Slice, Slice)>> {
+        let entries = self.keyspace.range::<&[u8], _>((start, Bound::Excluded(&GENERATION_KEY[..])));
+        entries.map(|entry| entry.into_inner().map_err(|error| self.failed(error)))
     }
 
     fn failed(&self, error: fjall::Error) -> Error {

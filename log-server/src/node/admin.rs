@@ -8,7 +8,7 @@ use lough_common::wire::{LakeSnapshot, LakeTask, Reply, Reservation};
 use lough_common::{Error, Result, SnapshotId, Table, TableDefinition, TableId, TableName};
 
 use super::Core;
-use crate::catalog::CatalogCommand;
+use crate::catalog::{CatalogCommand, CatalogTable};
 use crate::tables::OpenTable;
 
 impl Core {
@@ -29,26 +29,37 @@ impl Core {
     }
 
     pub(super) fn lake_tasks(&self) -> Reply {
-        let (tiered, dropped): (Vec<TableId>, _) = {
+        let (mut tasks, dropped): (Vec<LakeTask>, _) = {
             let catalog = self.catalog.read();
             let tiered = catalog.tables().filter(|entry| entry.table.options.datalake_enabled);
-            (tiered.map(|entry| entry.table.id).collect(), catalog.dropped_lakes().to_vec())
+            let task = |entry: &CatalogTable| LakeTask {
+                table: entry.table.id,
+                name: entry.table.name.clone(),
+                backlog_bytes: 0,
+                schema: entry.table.schema.id(),
+                has_drops: !entry.unapplied_drops().is_empty(),
+            };
+            (tiered.map(task).collect(), catalog.dropped_lakes().to_vec())
         };
-        let task = |open: Arc<OpenTable>| LakeTask {
-            table: open.table.id,
-            name: open.table.name.clone(),
-            backlog_bytes: self.backlog_bytes(&open),
-        };
-        Reply::LakeTasks(tiered.into_iter().flat_map(|id| self.table(id)).map(task).collect(), dropped)
+        tasks.retain_mut(|task| {
+            self.table(task.table).map(|open| task.backlog_bytes = self.backlog_bytes(&open)).is_ok()
+        });
+        Reply::LakeTasks(tasks, dropped)
     }
 
     pub(super) async fn reserve_snapshot(&self, table: TableId, reservation: Reservation) -> Result<()> {
-        let (open, offsets) = (self.table(table)?, &reservation.snapshot.position.offsets);
-        let in_log = offsets.iter().zip(&open.buckets).all(|(offset, bucket)| *offset <= bucket.log.end());
-        if offsets.len() != open.buckets.len() || !in_log {
+        let (layout, position) = (self.table(table)?.layout(), &reservation.snapshot.position);
+        let in_log =
+            position.offsets.iter().zip(&*layout.buckets).all(|(offset, bucket)| *offset <= bucket.log.end());
+        let mut counts =
+            layout.table.rescales.iter().map(|it| it.position.offsets.len()).chain([layout.buckets.len()]);
+        if !counts.any(|count| count == position.offsets.len())
+            || !in_log
+            || position.dropped_ms > layout.dropped_ms
+        {
             return Err(Error::invalid(format!(
                 "a snapshot of {} claims offsets that its log does not have",
-                open.table.name
+                layout.table.name
             )));
         }
         self.change_catalog(CatalogCommand::ReserveSnapshot(table, reservation)).await
@@ -68,7 +79,7 @@ impl Core {
     /// The log that a table's lake lacks. Zero if it is not tiered.
     pub(super) fn backlog_bytes(&self, open: &OpenTable) -> u64 {
         let catalog = self.catalog.read();
-        let Some(entry) = catalog.get(open.table.id).ok().filter(|_| open.table.options.datalake_enabled)
+        let Some(entry) = catalog.get(open.id).ok().filter(|entry| entry.table.options.datalake_enabled)
         else {
             return 0;
         };

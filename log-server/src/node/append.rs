@@ -14,7 +14,7 @@ use tokio::sync::OwnedRwLockReadGuard;
 
 use super::Core;
 use crate::measurements::APPEND_SECONDS;
-use crate::shard::{Origin, Outcomes, Work, Write};
+use crate::shard::{Outcomes, Produced, Work};
 use crate::tables::OpenTable;
 
 /// How long a write waits for its table before its producer is told to come back. That frees the
@@ -28,11 +28,11 @@ impl Core {
         let submitted = requests.and_then(move |Frame { message, batches }| {
             let (core, seconds, started) = (self.clone(), seconds.clone(), Instant::now());
             async move {
-                let Request::Append { table, follows } = message else {
+                let Request::Append { table, bucket_count, follows } = message else {
                     return Err(Error::invalid("only appends may follow an append"));
                 };
                 let count = batches.len();
-                let outcomes = core.submit(table, batches, follows).await;
+                let outcomes = core.submit(table, bucket_count, batches, follows).await;
                 Ok(async move {
                     let outcomes = match outcomes {
                         Ok(outcomes) => outcomes.await,
@@ -50,6 +50,7 @@ impl Core {
     async fn submit(
         &self,
         table: TableId,
+        bucket_count: u32,
         batches: Vec<Batch>,
         follows: Vec<Option<Sequence>>,
     ) -> Result<BoxFuture<'static, Outcomes>> {
@@ -65,13 +66,13 @@ impl Core {
         let turn = Arc::new(writer_turn(&open, BUSY_AFTER).await?);
 
         let writes = batches.into_iter().zip(follows).enumerate().map(|(place, (batch, follows))| {
-            (batch.header.bucket, (place, Write { batch, origin: Origin::Producer(follows) }))
+            (batch.header.bucket, (place, Produced { batch, follows, bucket_count }))
         });
         let (mut places, mut waits) = (Vec::new(), Vec::new());
         for (shard, group) in self.by_shard(table, writes) {
-            let (group_places, writes): (Vec<usize>, Vec<Write>) = group.into_iter().unzip();
+            let (group_places, writes): (Vec<usize>, Vec<Produced>) = group.into_iter().unzip();
             let count = writes.len();
-            let wait = shard.submit(Work::Write(open.clone(), writes, Some(turn.clone()))).await;
+            let wait = shard.submit(Work::Produce(open.clone(), writes, turn.clone())).await;
             waits.push(wait.map(move |outcomes| outcomes.unwrap_or_else(|error| vec![Err(error); count])));
             places.extend(group_places);
         }
@@ -88,13 +89,13 @@ impl Core {
         let deadline = tokio::time::Instant::now() + patience;
         loop {
             let changed = open.changed.notified();
-            if self.backlog_bytes(open) < open.table.options.max_backlog_bytes {
+            if self.backlog_bytes(open) < open.layout().table.options.max_backlog_bytes {
                 return Ok(());
             }
             if tokio::time::timeout_at(deadline, changed).await.is_err() {
                 return Err(Error::busy(format!(
                     "{} has more untiered log than 'table.datalake.max-backlog' allows; the node's log says why tiering is behind",
-                    open.table.name
+                    open.name
                 )));
             }
         }
@@ -109,5 +110,5 @@ pub(super) async fn writer_turn(open: &OpenTable, patience: Duration) -> Result<
 }
 
 pub(super) fn held_exclusively(open: &OpenTable) -> Error {
-    Error::busy(format!("an UPDATE or DELETE of {} is still running", open.table.name))
+    Error::busy(format!("a statement that has {} to itself is still running", open.name))
 }

@@ -1,79 +1,114 @@
 //! Rows by primary key.
 
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 use lough_common::batch::{Batch, Compression, Header};
-use lough_common::merge::{KeyHash, PriorRows};
+use lough_common::clock::now_ms;
+use lough_common::merge::{KeyHash, PriorStates};
 use lough_common::row::{self, Rows};
 use lough_common::wire::{Frame, Reply};
-use lough_common::{Changes, Error, Result, TableId, limits, routing};
+use lough_common::{BucketId, Changes, Error, ErrorKind, Result, Table, TableId, limits, routing};
 
 use super::Core;
+use crate::keys::BucketKeys;
 use crate::offload::{self, KEYED_ROW_BYTES};
-use crate::tables::OpenTable;
+use crate::tables::{Layout, OpenTable};
 
 /// A smaller answer is not worth compressing.
 const LEAST_COMPRESSED_BYTES: usize = 64 << 10;
 /// The most that one answer's rows may take. It has to fit a frame.
-const MOST_FOUND_BYTES: usize = 2 * limits::ROW_BYTES;
+pub(super) const MOST_FOUND_BYTES: usize = 2 * limits::ROW_BYTES;
+
+/// No stored key is longer, and the store takes none that is much longer.
+pub(super) const LONGEST_KEY_BYTES: usize = 2 * limits::KEY_BYTES - 64;
+
+/// The rows of some keys, from the first on.
+pub(super) struct Found {
+    /// For each key that was looked at, whether it has a row.
+    pub present: Vec<bool>,
+    pub size_bytes: usize,
+    pub rows: Batch,
+}
 
 impl Core {
     pub(super) async fn lookup(&self, table: TableId, batches: Vec<Batch>) -> Result<Frame<Reply>> {
+        let (open, keys) = self.keys_of(table, batches)?;
+        let layout = open.layout();
+        let size_bytes = match layout.all_keys().any(BucketKeys::may_block) {
+            true => usize::MAX,
+            false => keys.size_bytes() + KEYED_ROW_BYTES * keys.header.row_count as usize,
+        };
+        let Found { present, size_bytes, rows } = offload::by_size(size_bytes, move || {
+            find(&open, keys.decode(&layout.key_columns).map_err(Error::invalid)?.rows(), MOST_FOUND_BYTES)
+        })
+        .await?;
+        if size_bytes > MOST_FOUND_BYTES {
+            let most = MOST_FOUND_BYTES >> 20;
+            return Err(Error::invalid(format!(
+                "these rows take over {most} MiB; look up fewer keys at a time"
+            )));
+        }
+        Ok(Frame { message: Reply::Found(present), batches: vec![rows] })
+    }
+
+    /// The table and the batch of any lookup.
+    pub(super) fn keys_of(&self, table: TableId, batches: Vec<Batch>) -> Result<(Arc<OpenTable>, Batch)> {
         let open = self.table(table)?;
         let [keys] = <[Batch; 1]>::try_from(batches)
             .map_err(|_| Error::invalid("a lookup takes one batch of keys"))?;
-        if !open.table.is_keyed() {
-            return Err(Error::invalid(format!("{} has no primary key", open.table.name)));
-        }
-        let may_block = open.buckets.iter().flat_map(|bucket| &bucket.keys).any(|keys| keys.may_block());
-        let size_bytes = if may_block {
-            usize::MAX
-        } else {
-            keys.size_bytes() + KEYED_ROW_BYTES * keys.header.row_count as usize
-        };
-        offload::by_size(size_bytes, move || find(&open, &keys)).await
+        open.layout().keys(BucketId(0))?;
+        Ok((open, keys))
     }
 }
 
-fn find(open: &OpenTable, keys: &Batch) -> Result<Frame<Reply>> {
-    let layout = open.layout();
-    let table = &layout.table;
-    let keys = keys.decode(&open.key_columns).map_err(Error::invalid)?;
-    let (columns, len) = (keys.rows().columns(), keys.len());
-    let key_column =
-        |column: &usize| Some(&columns[table.schema.primary_key().iter().position(|key| key == column)?]);
-    let buckets =
-        routing::buckets_of(table.bucket_key.iter().filter_map(key_column), len, table.bucket_count)?;
-
-    let (mut present, mut found) = (Vec::with_capacity(len), Rows::default());
-    for (key, bucket) in Rows::encode(columns, len)?.iter().zip(buckets) {
-        let before = found.len();
-        if let Some(keys) = &open.bucket(bucket)?.keys
-            && key.len() <= 2 * limits::KEY_BYTES - 64
-        {
-            keys.read().get(key, KeyHash::of(key), |row| found.push(row))?;
-        }
-        present.push(found.len() > before);
-        if found.size_bytes() > MOST_FOUND_BYTES {
-            return Err(Error::invalid(format!(
-                "these rows take over {} MiB; look up fewer keys at a time",
-                MOST_FOUND_BYTES >> 20
-            )));
+/// Looks up whole keys in turn, until their rows take more than `max_bytes`.
+pub(super) fn find(open: &OpenTable, keys: &RecordBatch, max_bytes: usize) -> Result<Found> {
+    loop {
+        let layout = open.layout();
+        match find_in(&layout, keys, max_bytes) {
+            // A row was written under a version that came after the look at the layout.
+            Err(error) if error.kind() == ErrorKind::Conflict && !Arc::ptr_eq(&layout, &open.layout()) => {}
+            found => {
+                open.counters.lookup_keys.increment(found.as_ref().map_or(0, |it| it.present.len() as u64));
+                // A drop empties key state, and that must not pass for a miss.
+                return open.check_not_dropped().and(found);
+            }
         }
     }
-    open.counters.lookup_keys.increment(len as u64);
-    // A drop empties key state, and that must not pass for a miss.
-    open.check_not_dropped()?;
+}
 
+/// The bucket of each of these keys, or beginnings of keys. `None` if they are too short to say.
+pub(super) fn buckets_of(table: &Table, keys: &RecordBatch) -> Result<Option<Vec<BucketId>>> {
+    let key_column =
+        |column: &usize| keys.columns().get(table.schema.primary_key().iter().position(|key| key == column)?);
+    let bucket_key: Option<Vec<_>> = table.bucket_key.iter().map(key_column).collect();
+    bucket_key.map(|columns| routing::buckets_of(columns, keys.num_rows(), table.bucket_count)).transpose()
+}
+
+fn find_in(layout: &Layout, keys: &RecordBatch, max_bytes: usize) -> Result<Found> {
+    let (table, moment, len) = (&layout.table, layout.moment(now_ms()), keys.num_rows());
+    let (mut present, mut found, mut scratch) = (Vec::with_capacity(len), Rows::default(), Vec::new());
+    let buckets = buckets_of(table, keys)?.unwrap_or_default();
+    for (key, bucket) in Rows::encode(keys.columns(), len)?.iter().zip(buckets) {
+        let before = found.len();
+        if key.len() <= LONGEST_KEY_BYTES {
+            layout.keys(bucket)?.read().get(key, KeyHash::of(key), |state| {
+                layout
+                    .merger
+                    .row(state, moment, &mut scratch)
+                    .map(|row| row.into_iter().for_each(|row| found.push(row)))
+            })?;
+        }
+        present.push(found.len() > before);
+        if found.size_bytes() > max_bytes {
+            break;
+        }
+    }
+    let size_bytes = found.size_bytes();
     let rows = Changes::inserts(row::decode(found.iter().collect(), layout.columns.arrow())?);
-    let compression = if found.size_bytes() < LEAST_COMPRESSED_BYTES {
-        Compression::None
-    } else {
-        table.options.compression
-    };
-    let batch = Batch::encode(
-        Header { schema: table.schema.id(), ..Header::default() },
-        &rows,
-        &layout.columns,
-        compression,
-    )?;
-    Ok(Frame { message: Reply::Found(present), batches: vec![batch] })
+    let compression =
+        if size_bytes < LEAST_COMPRESSED_BYTES { Compression::None } else { table.options.compression };
+    let header = Header { schema: table.schema.id(), ..Header::default() };
+    Ok(Found { present, size_bytes, rows: Batch::encode(header, &rows, &layout.columns, compression)? })
 }

@@ -1,14 +1,20 @@
 //! The node's operations. Every protocol, and tiering and SQL too, calls these and nothing below.
 
 mod admin;
+mod alter;
 mod append;
 mod folder;
+mod groups;
 mod lookup;
+mod prefix;
 mod read;
+mod rebuild;
 mod recovery;
 mod retention;
+mod scan;
 mod session;
 mod snapshot;
+mod sweep;
 mod transaction;
 mod upkeep;
 
@@ -21,6 +27,7 @@ pub use session::Principal;
 use tokio_util::task::TaskTracker;
 
 use self::folder::DataFolder;
+use self::groups::Groups;
 use self::session::Session;
 use self::upkeep::Upkeep;
 use crate::catalog::{CatalogCommand, CatalogMachine};
@@ -47,6 +54,7 @@ struct Core {
     tables: Arc<Tables>,
     snapshots: Arc<dyn SnapshotReader>,
     upkeep: Upkeep,
+    groups: Groups,
     /// Background work. All of it ends once `health` has stopped.
     tasks: TaskTracker,
 }
@@ -99,6 +107,11 @@ impl Node {
         self.0.enforce_retention().await
     }
 
+    /// Frees the key state of dropped partitions and expired tombstones. The node does this by itself too.
+    pub async fn sweep(&self) -> Result<()> {
+        self.0.sweep_tables(&mut Default::default(), true).await
+    }
+
     /// Takes a last checkpoint, ends every conversation and unlocks the data folder.
     pub async fn shutdown(&self) -> Result<()> {
         let checkpointed = self.checkpoint().await;
@@ -138,10 +151,10 @@ impl Core {
     }
 
     /// Runs work in the background until the node stops. If the work fails, that stops the node.
-    fn spawn(
+    fn spawn<T: Send + 'static>(
         &self,
-        work: impl Future<Output = Result<()>> + Send + 'static,
-    ) -> tokio::task::JoinHandle<Result<()>> {
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> tokio::task::JoinHandle<Result<T>> {
         let health = self.health.clone();
         self.tasks.spawn(async move {
             tokio::select! {

@@ -4,17 +4,14 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
 use futures::future::try_join_all;
-use lough_common::merge::KeyUpdates;
 use lough_common::service::SnapshotReader;
-use lough_common::{Changes, Error, Result, routing};
+use lough_common::{Error, Result};
 use tokio_util::task::TaskTracker;
 
+use super::Core;
 use super::folder::DataFolder;
-use super::session::Session;
 use super::upkeep::Upkeep;
-use super::{Core, Principal};
 use crate::catalog::CatalogMachine;
 use crate::consensus::{Checkpoint, Group, Machine, Record, RecoveredLog, Replica, Storage};
 use crate::disk::Disk;
@@ -76,6 +73,7 @@ pub(super) async fn restore(
         tables,
         snapshots,
         upkeep,
+        groups: Default::default(),
         tasks,
     }))
 }
@@ -85,25 +83,30 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
     try_join_all(core.replicas().map(Replica::elect)).await?;
     for replica in core.replicas() {
         let replica = replica.clone();
-        core.spawn(async move { Err(replica.stopped().await) });
+        core.spawn(async move { Err::<(), _>(replica.stopped().await) });
     }
     for shard in &core.shards {
         core.spawn(shard.proposer());
     }
     core.close_dropped_tables().await?;
+    let with_drops: Vec<_> =
+        core.catalog.read().tables().filter(|it| it.dropped_ms > 0).map(|it| it.table.id).collect();
+    with_drops.into_iter().try_for_each(|table| core.follow_catalog(table).map(drop))?;
     if core.tables.keys.needs_rebuild() {
-        rebuild_keys(core).await.map_err(|error| error.context("cannot rebuild the key state"))?;
+        core.rebuild_keys().await.map_err(|error| error.context("cannot rebuild the key state"))?;
     }
     // From the first checkpoint on, a journal without frames can only be a lost one.
     if !core.catalog_replica.has_checkpoint() {
         core.checkpoint().await?;
     }
     core.spawn(core.clone().keep_up());
-    // Last, since a long merge waits for checkpoints.
+    // Only now, since a long merge waits for checkpoints.
     tokio::select! {
-        finished = core.finish_transactions() => finished,
-        cause = core.health.stopped() => Err(cause),
+        finished = core.finish_transactions() => finished?,
+        cause = core.health.stopped() => return Err(cause),
     }
+    core.spawn(core.clone().keep_sweeping());
+    Ok(())
 }
 
 /// Nothing is cut or removed until every checkpoint and the whole journal have passed their checks.
@@ -144,28 +147,4 @@ fn read(root: &Path, config: &NodeConfig, disk: Arc<dyn Disk>, health: Health) -
     let shards = (0..folder.shard_count).map(restore).collect::<Result<_>>()?;
     tables.files.remove_unknown(&known.into_iter().collect())?;
     Ok(Stored { folder, journal: Arc::new(journal), tables, catalog, shards, groups })
-}
-
-/// Puts back every row of every table with a primary key, from its lake and its log.
-async fn rebuild_keys(core: &Arc<Core>) -> Result<()> {
-    tracing::warn!("the key state is missing or out of date; rebuilding it from the lake and the log");
-    let session = Arc::new(Session { core: core.clone(), principal: Principal::Node, sql: None });
-    for open in core.tables.all().into_iter().filter(|open| open.table.is_keyed()) {
-        let table = open.layout().table.clone();
-        let columns = (0..table.schema.fields().len()).collect();
-        let mut snapshot = core.snapshots.read(session.clone(), table, columns).await?;
-        while let Some(rows) = snapshot.rows.try_next().await? {
-            let (open, state) = (open.clone(), core.tables.keys.clone());
-            offload::blocking(move || {
-                for (bucket, rows) in routing::partition(&open.table, &Changes::inserts(rows))? {
-                    let updates = KeyUpdates::of_changelog(&open.table.schema, &rows)?;
-                    open.bucket(bucket)?.keys.iter().for_each(|keys| keys.apply(&updates));
-                }
-                if state.fullness() > 1.0 { state.flush() } else { Ok(()) }
-            })
-            .await?;
-        }
-    }
-    let state = core.tables.keys.clone();
-    offload::blocking(move || state.finish_rebuild()).await
 }

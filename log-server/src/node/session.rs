@@ -74,10 +74,20 @@ impl Session {
                     core.drop_tables(CatalogCommand::DropTable(name)).await,
                 )
                 .map(done)?,
-            Request::AddColumns { name, fields } => {
-                let added = core.change_catalog(CatalogCommand::AddColumns(name.clone(), fields)).await;
-                self.logged("added columns to", &name, added)?;
-                Reply::Table(core.catalog.read().named(&name)?.table.clone())
+            Request::AlterTable { name, alterations } => Reply::Table(self.logged(
+                "altered the table",
+                &name,
+                core.alter_table(&name, alterations).await,
+            )?),
+            Request::Rescale { name, bucket_count } => Reply::Table(self.logged(
+                "rescaled the table",
+                &name,
+                core.rescale(&name, bucket_count).await,
+            )?),
+            Request::DropPartitions { table } => {
+                let (name, dropped) =
+                    (core.table(table)?.name.clone(), core.drop_partitions(table, first.batches).await);
+                self.logged("dropped partitions of", name, dropped).map(done)?
             }
             Request::ListDatabases => Reply::Databases(core.catalog.read().databases()),
             Request::ListTables { database } => Reply::Tables(core.catalog.read().tables_in(&database)?),
@@ -88,7 +98,9 @@ impl Session {
                 return Ok(core.transact(table, schema, exclusive, rest));
             }
 
-            Request::Read { table, ranges, columns } => return core.read(table, ranges, columns),
+            Request::Read { table, schema, ranges, content } => {
+                return core.read(table, schema, ranges, content);
+            }
             Request::Offsets { table, seek } => Reply::Offsets(core.offsets(table, seek).await?),
             Request::View { table } => {
                 let (view, hold) = core.view(table).await?;
@@ -104,6 +116,10 @@ impl Session {
             Request::Lookup { table } => {
                 return Ok(stream::iter([core.lookup(table, first.batches).await]).boxed());
             }
+            Request::LookupPrefix { table, width, at_once } => {
+                return core.lookup_prefix(table, width, at_once, first.batches);
+            }
+            Request::Group(request) => return Ok(core.group_conversation(request, rest)),
             Request::Sql { database, statements } => return self.run_sql(database, statements),
 
             Request::LakeTasks => core.lake_tasks(),

@@ -26,22 +26,24 @@ impl Core {
             let open = self.table(table)?;
             let layout = open.layout();
             let schema = &layout.table.schema;
-            let positions = schema.positions_of(columns.as_deref().unwrap_or(layout.columns.ids()))?;
+            let is_wanted = |id: &FieldId| columns.as_ref().is_none_or(|columns| columns.contains(id));
+            let positions: Vec<usize> = (0..).zip(layout.columns.ids()).filter(|(_, id)| is_wanted(id)).map(|(position, _)| position).collect();
             let (earliest, _hold) = {
                 let mut holds = open.holds.lock();
                 let earliest = open.earliest_offsets(&holds);
-                let hold = holds.hold(open.table.buckets().zip(earliest.iter().copied()));
+                let hold = holds.hold_all(&earliest);
                 (earliest, hold)
             };
             // A log table that still has all its rows in the log is its own snapshot. That is
             // cheaper to read, and its rows come with their offsets.
-            if !open.table.is_keyed() && (!open.table.options.datalake_enabled || earliest.iter().all(|start| start.0 == 0)) {
+            let is_all_in_log = !layout.table.options.datalake_enabled || earliest.iter().all(|start| start.0 == 0);
+            if !layout.table.is_keyed() && layout.dropped_ms == 0 && is_all_in_log {
                 yield Reply::Offsets(earliest).into();
             } else {
                 let projection = schema.project(&positions)?;
                 let mut snapshot = self.snapshots.read(session, layout.table.clone(), positions).await?;
                 yield Reply::Offsets(snapshot.offsets.clone()).into();
-                let (header, compression) = (Header { schema: schema.id(), ..Header::default() }, open.table.options.compression);
+                let (header, compression) = (Header { schema: schema.id(), ..Header::default() }, layout.table.options.compression);
                 while let Some(rows) = snapshot.rows.try_next().await? {
                     for part in Changes::inserts(rows).split(BATCH_BYTES).into_iter().filter(|part| !part.is_empty()) {
                         let projection = projection.clone();

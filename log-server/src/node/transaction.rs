@@ -1,7 +1,8 @@
 //! All-or-nothing writes across a table's buckets.
 //!
-//! Rows are checked and staged durably in their shards. One entry in the catalog then decides the
-//! transaction, and only after that are they merged. No view is taken in between, and a restart
+//! Rows are checked and staged durably in their shards. If the merge engine could refuse some, their merge
+//! is rehearsed. One entry in the catalog then decides the transaction, and only after that are they merged.
+//! No view is taken in between, and a restart
 //! finishes the merge before it serves. Staged rows without a decision are discarded.
 
 use std::collections::BTreeSet;
@@ -11,6 +12,8 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use lough_common::batch::Batch;
+use lough_common::clock::now_ms;
+use lough_common::merge::Form;
 use lough_common::service::{Replies, Requests};
 use lough_common::wire::{Reply, Request};
 use lough_common::{Error, ErrorKind, Result, SchemaId, TableId};
@@ -20,7 +23,7 @@ use super::Core;
 use super::append::{held_exclusively, writer_turn};
 use crate::catalog::CatalogCommand;
 use crate::offload;
-use crate::shard::{Shard, Step, TransactionId, Work};
+use crate::shard::{self, Decision, Shard, Step, TransactionId, Work};
 use crate::tables::OpenTable;
 
 /// How long a transaction waits for its table.
@@ -33,7 +36,12 @@ struct Transaction {
     core: Arc<Core>,
     id: TransactionId,
     open: Arc<OpenTable>,
+    _routing: OwnedRwLockReadGuard<()>,
     exclusive: Option<OwnedRwLockWriteGuard<()>>,
+    /// The version of the table when it began. Its rows have been checked against no earlier one.
+    version: SchemaId,
+    /// Whether its merge may fail on what the table holds.
+    may_fail: bool,
     /// Some shard may have rows of this transaction that nothing will merge.
     undecided_rows: bool,
 }
@@ -49,7 +57,7 @@ impl Core {
     ) -> Replies {
         Box::pin(async_stream::try_stream! {
             let mut transaction = Transaction::begin(self, table, schema, exclusive).await?;
-            yield Reply::Done.into();
+            yield Reply::Begun(transaction.open.layout().table.bucket_count).into();
             while let Some(frame) = requests.try_next().await? {
                 match frame.message {
                     Request::Stage => transaction.stage(frame.batches).await?,
@@ -71,27 +79,29 @@ impl Core {
         let staged: BTreeSet<_> =
             self.shards.iter().flat_map(|shard| shard.machine.staging.transactions()).collect();
         for (id, table) in staged {
-            match self.table(table) {
-                Ok(open) if decided.contains(&id) => self.merge(&open, id).await?,
+            match (self.table(table), decided.get(&id)) {
+                (Ok(open), Some(&at_ms)) => self.merge(&open, Decision { transaction: id, at_ms }).await?,
                 _ => self.discard(id).await?,
             }
         }
-        try_join_all(decided.into_iter().map(|id| self.change_catalog(CatalogCommand::Complete(id))))
+        try_join_all(decided.into_keys().map(|id| self.change_catalog(CatalogCommand::Complete(id))))
             .await
             .map(drop)
     }
 
-    async fn merge(&self, open: &Arc<OpenTable>, id: TransactionId) -> Result<()> {
-        let merged = try_join_all(self.shards.iter().map(|shard| self.merge_in(shard, open, id))).await;
+    async fn merge(&self, open: &Arc<OpenTable>, decision: Decision) -> Result<()> {
+        let merged = try_join_all(self.shards.iter().map(|shard| self.merge_in(shard, open, decision))).await;
         // A drop takes the staged rows with it, and then there is nothing to finish.
-        if self.catalog.read().get(open.table.id).is_err() { Ok(()) } else { merged.map(drop) }
+        if self.catalog.read().get(open.id).is_err() { Ok(()) } else { merged.map(drop) }
     }
 
-    async fn merge_in(&self, shard: &Shard, open: &Arc<OpenTable>, id: TransactionId) -> Result<()> {
-        while shard.machine.staging.has(id) {
+    async fn merge_in(&self, shard: &Shard, open: &Arc<OpenTable>, decision: Decision) -> Result<()> {
+        while shard.machine.staging.has(decision.transaction) {
             let machine = shard.machine.clone();
-            let writes = offload::blocking(move || machine.staging.next_writes(id, MERGE_BYTES)).await?;
-            shard.perform(Work::Write(open.clone(), writes, None)).await?;
+            let batches =
+                offload::blocking(move || machine.staging.batches(decision.transaction, 0, MERGE_BYTES))
+                    .await?;
+            shard.perform(Work::Merge(open.clone(), decision, batches)).await?;
             self.wait_for_room().await;
         }
         Ok(())
@@ -108,59 +118,97 @@ impl Transaction {
     async fn begin(core: Arc<Core>, table: TableId, schema: SchemaId, exclusive: bool) -> Result<Self> {
         let open = core.table(table)?;
         core.wait_for_tiering(&open, PATIENCE).await?;
-        let alone = async || {
-            tokio::time::timeout(PATIENCE, open.writers.clone().write_owned())
-                .await
-                .map_err(|_| held_exclusively(&open))
-        };
-        let exclusive = if exclusive { Some(alone().await?) } else { None };
-        if exclusive.is_some() && core.table(table)?.layout().table.schema.id() != schema {
+        let routing = tokio::time::timeout(PATIENCE, open.routing.clone().read_owned()).await;
+        let _routing = routing.map_err(|_| held_exclusively(&open))?;
+        let exclusive = if exclusive { Some(alone(&open).await?) } else { None };
+        let table = open.layout().table.clone();
+        if exclusive.is_some() && table.schema.version(schema)?.fields() != table.schema.fields() {
             return Err(Error::conflict(format!(
-                "a column has just been added to {}; try again",
-                open.table.name
+                "the columns of {} have just changed; try again",
+                open.name
             )));
         }
-        Ok(Self { core, id: TransactionId(rand::random()), open, exclusive, undecided_rows: false })
+        let (id, version) = (TransactionId(rand::random()), table.schema.id());
+        Ok(Self { core, id, open, _routing, exclusive, version, may_fail: false, undecided_rows: false })
     }
 
     async fn stage(&mut self, batches: Vec<Batch>) -> Result<()> {
+        let layout = self.open.layout();
+        for batch in &batches {
+            self.may_fail |= match layout.form_of(batch)? {
+                Form::Whole => layout.table.merge_may_refuse(),
+                Form::Partial(_) => true,
+                Form::Overwrite => false,
+            };
+        }
         self.undecided_rows = true;
         self.core.wait_for_room().await;
-        let groups = self
-            .core
-            .by_shard(self.open.table.id, batches.into_iter().map(|batch| (batch.header.bucket, batch)));
+        let groups =
+            self.core.by_shard(self.open.id, batches.into_iter().map(|batch| (batch.header.bucket, batch)));
         let stage = groups
             .into_iter()
             .map(|(shard, batches)| shard.perform(Work::Stage(self.open.clone(), self.id, batches)));
         try_join_all(stage).await.map(drop)
     }
 
-    async fn commit(self) -> Result<()> {
+    async fn commit(mut self) -> Result<()> {
         let (core, open) = (self.core.clone(), self.open.clone());
         if self.undecided_rows {
-            let turn =
-                if self.exclusive.is_none() { Some(writer_turn(&open, PATIENCE).await?) } else { None };
+            let is_shared = self.exclusive.is_none() && !self.may_fail;
+            let mut turn = if is_shared { Some(writer_turn(&open, PATIENCE).await?) } else { None };
+            let table = open.layout().table.clone();
+            let mut decision = Decision { transaction: self.id, at_ms: now_ms() };
+            if self.may_fail || (table.is_keyed() && table.schema.id() != self.version) {
+                turn = None;
+                decision = self.rehearse().await?;
+            }
             // From the decision on there is no way back, so the rest does not depend on the caller.
-            let committing = core.spawn(self.decide_and_merge(turn));
+            let committing = core.spawn(self.decide_and_merge(decision, turn));
             committing.await.map_err(Error::internal)?.map_err(Error::unavailable)?;
         }
-        core.catalog.read().get(open.table.id).map(drop)
+        core.catalog.read().get(open.id).map(drop)
     }
 
-    async fn decide_and_merge(mut self, _turn: Option<OwnedRwLockReadGuard<()>>) -> Result<()> {
-        let (core, id) = (self.core.clone(), self.id);
-        let _merging = self.open.merging.lock().await;
-        self.undecided_rows = false;
-        let committed = match core.change_catalog(CatalogCommand::Decide(self.open.table.id, id)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            Err(error) => Err(error),
-            Ok(()) => core.merge(&self.open, id).await,
+    /// Takes the table for itself, so that the merge finds what the rehearsal did.
+    async fn rehearse(&mut self) -> Result<Decision> {
+        if self.exclusive.is_none() {
+            self.exclusive = Some(alone(&self.open).await?);
+        }
+        let (layout, decision) = (self.open.layout(), Decision { transaction: self.id, at_ms: now_ms() });
+        let rehearse_all = move |core: &Core| {
+            let memory_bytes = core.config.key_cache_bytes;
+            core.shards
+                .iter()
+                .try_for_each(|it| shard::rehearse(&layout, &it.machine.staging, decision, memory_bytes))
         };
+        self.core.on_disk(rehearse_all).await.map(|()| decision)
+    }
+
+    async fn decide_and_merge(
+        mut self,
+        decision: Decision,
+        _turn: Option<OwnedRwLockReadGuard<()>>,
+    ) -> Result<()> {
+        let (core, id) = (self.core.clone(), self.id);
+        let _merging = self.open.merging.write().await;
+        self.undecided_rows = false;
+        let committed =
+            match core.change_catalog(CatalogCommand::Decide(self.open.id, id, decision.at_ms)).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                Err(error) => Err(error),
+                Ok(()) => core.merge(&self.open, decision).await,
+            };
         // The node has to have stopped before a view could see a merge that failed half-way.
         core.health.vital(committed)?;
         self.core.spawn(async move { core.change_catalog(CatalogCommand::Complete(id)).await });
         Ok(())
     }
+}
+
+async fn alone(open: &OpenTable) -> Result<OwnedRwLockWriteGuard<()>> {
+    tokio::time::timeout(PATIENCE, open.writers.clone().write_owned())
+        .await
+        .map_err(|_| held_exclusively(open))
 }
 
 impl Drop for Transaction {

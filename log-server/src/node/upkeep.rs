@@ -28,7 +28,7 @@ pub(super) struct Upkeep {
     checkpointing: tokio::sync::Mutex<()>,
     /// Shared by blocking work, which outlives a task that is cancelled.
     disk_work: RwLock<()>,
-    sweep_wanted: Notify,
+    pub sweep_wanted: Notify,
     /// Dropped tables whose folders are still there.
     dropped: Mutex<Vec<TableId>>,
 }
@@ -42,7 +42,7 @@ impl Upkeep {
 
 impl Core {
     pub(super) async fn keep_up(self: Arc<Self>) -> Result<()> {
-        tokio::try_join!(self.keep_checkpointing(), self.keep_trimming(), self.keep_sweeping()).map(drop)
+        tokio::try_join!(self.keep_checkpointing(), self.keep_trimming(), self.keep_groups()).map(drop)
     }
 
     /// Holds a writer back while the journal or the key cache is over its bound.
@@ -95,17 +95,17 @@ impl Core {
     /// Removes from the shards the tables that the catalog no longer has.
     pub(super) async fn close_dropped_tables(&self) -> Result<()> {
         for open in self.tables.all() {
-            let id = open.table.id;
+            let id = open.id;
             if self.catalog.read().get(id).is_ok() {
                 continue;
             }
             open.mark_dropped();
             try_join_all(self.shards.iter().map(|shard| shard.perform(Work::Steps(vec![Step::Drop(id)]))))
                 .await?;
-            open.buckets.iter().flat_map(|bucket| &bucket.keys).for_each(|keys| keys.discard());
+            open.layout().all_keys().for_each(|keys| keys.discard());
             self.tables.close(id);
             for gauge in [LOG_BYTES, BACKLOG_BYTES] {
-                metrics::gauge!(gauge, "table" => open.table.name.to_string()).set(0);
+                metrics::gauge!(gauge, "table" => open.name.to_string()).set(0);
             }
             self.upkeep.dropped.lock().push(id);
             self.upkeep.sweep_wanted.notify_one();
@@ -134,31 +134,16 @@ impl Core {
             self.enforce_retention().await?;
             metrics::gauge!(KEY_CACHE_BYTES).set(self.tables.keys.size_bytes() as f64);
             for open in self.tables.all() {
-                let gauge =
-                    |name: &'static str| metrics::gauge!(name, "table" => open.table.name.to_string());
+                let gauge = |name: &'static str| metrics::gauge!(name, "table" => open.name.to_string());
                 gauge(LOG_BYTES)
-                    .set(open.buckets.iter().map(|bucket| bucket.log.size_bytes()).sum::<u64>() as f64);
+                    .set(open.layout().buckets.iter().map(|bucket| bucket.log.size_bytes()).sum::<u64>()
+                        as f64);
                 gauge(BACKLOG_BYTES).set(self.backlog_bytes(&open) as f64);
             }
         }
     }
 
-    /// Removes dropped tables' keys from disk, at the start and after each drop.
-    async fn keep_sweeping(self: &Arc<Self>) -> Result<()> {
-        loop {
-            let mut next = Some(Vec::new());
-            while let Some(start) = next {
-                next = self
-                    .on_disk(|core| {
-                        core.tables.keys.sweep(start, |table| core.catalog.read().get(table).is_ok())
-                    })
-                    .await?;
-            }
-            self.upkeep.sweep_wanted.notified().await;
-        }
-    }
-
-    async fn on_disk<T: Send + 'static>(
+    pub(super) async fn on_disk<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {

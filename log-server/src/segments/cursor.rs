@@ -1,7 +1,8 @@
 //! A reader's place in a log.
 
-use lough_common::batch::Batch;
-use lough_common::{Error, FieldId, Offset, Result};
+use lough_common::batch::{Batch, BatchKind};
+use lough_common::wire::Content;
+use lough_common::{Error, Offset, Result};
 
 use super::Log;
 
@@ -32,7 +33,7 @@ impl Cursor {
         (extent.end == log.end() && now_ms - extent.last_ms < WARM_MS).then(|| extent.size_bytes - position)
     }
 
-    /// Adds the next batches of one segment to `out`, checked and pruned to `columns`, until they
+    /// Adds the next batches of one segment to `out`, checked and cut down to `content`, until they
     /// reach `until` or `budget_bytes` are spent. The first may begin before the cursor. May block.
     ///
     /// The batches before a damaged one are delivered, and the next call reports the damage.
@@ -40,7 +41,7 @@ impl Cursor {
         &mut self,
         log: &Log,
         until: Offset,
-        columns: Option<&[FieldId]>,
+        content: &Content,
         budget_bytes: &mut usize,
         out: &mut Vec<Batch>,
     ) -> Result<()> {
@@ -55,14 +56,18 @@ impl Cursor {
         };
         let map = log.files.map(&segment.path, extent.capacity_bytes)?;
         let wanted = start..extent.size_bytes.min(start + *budget_bytes);
-        if columns.is_none() && wanted.len() >= LEAST_LOADED_BYTES {
+        if *content == Content::Rows && wanted.len() >= LEAST_LOADED_BYTES {
             map.load(wanted)?;
         }
         let mut rest = map.slice(start..extent.size_bytes);
         while !rest.is_empty() && self.next < until && *budget_bytes > 0 {
             let position = extent.size_bytes - rest.len();
             let checked = segment.parse(&mut rest, position).and_then(|batch| {
-                let batch = columns.map_or_else(|| batch.clone(), |columns| batch.prune(columns));
+                let batch = match (content, batch.header.kind == BatchKind::Hidden) {
+                    (Content::Rows, false) | (Content::Hidden, true) => batch,
+                    (Content::Columns(columns), false) => batch.prune(columns),
+                    _ => batch.emptied(),
+                };
                 if !(batch.header.base_offset..batch.header.end_offset()).contains(&self.next) {
                     return Err(segment.damaged_at(position, format_args!("offset {} is missing", self.next)));
                 }

@@ -112,6 +112,11 @@ impl Log {
         (self.end(), state.written_bytes)
     }
 
+    /// The timestamp of its first batch, if it has any.
+    pub fn first_ms(&self) -> Option<i64> {
+        self.state.lock().segments.front().map(|(_, extent)| extent.first_ms)
+    }
+
     /// The timestamp of its last batch.
     pub fn last_ms(&self) -> i64 {
         self.state.lock().last_ms

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use lough_common::clock::now_ms;
-use lough_common::merge::KeyUpdates;
 use lough_common::{BucketId, Error, Result, SchemaId, Table, TableId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -16,7 +15,7 @@ use super::staging::{Staging, StagingImage};
 use super::{Append, Placement, Step};
 use crate::consensus::{Capture, Command, Machine};
 use crate::segments::LogImage;
-use crate::tables::{Bucket, OpenTable, Producers, Tables};
+use crate::tables::{Bucket, Layout, OpenTable, Producers, Tables};
 
 /// A shard as its checkpoint has it.
 #[derive(Default, Serialize, Deserialize)]
@@ -55,8 +54,9 @@ impl ShardMachine {
         let mut defined = BTreeMap::new();
         for (table, buckets) in image.tables {
             let open = tables.get(|| Ok(table.clone()))?;
+            let layout = open.layout();
             for BucketImage { bucket, log, producers } in buckets {
-                let bucket = open.bucket(bucket)?;
+                let bucket = layout.bucket(bucket)?;
                 known.extend(bucket.log.restore(log)?);
                 *bucket.producers.lock() = producers;
                 open.written_bytes.fetch_add(bucket.log.position().1, Ordering::Relaxed);
@@ -85,16 +85,14 @@ impl ShardMachine {
     /// Forgets every append that was proposed and has not been applied.
     pub fn forget_proposed(&self) {
         for table in self.tables.all() {
-            self.own_buckets(&table).for_each(|(_, bucket)| bucket.proposed.lock().clear());
+            self.own_buckets(&table.layout()).for_each(|(_, bucket)| bucket.proposed.lock().clear());
         }
     }
 
-    fn own_buckets<'a>(&self, open: &'a OpenTable) -> impl Iterator<Item = (BucketId, &'a Bucket)> + use<'a> {
+    fn own_buckets<'a>(&self, layout: &'a Layout) -> impl Iterator<Item = (BucketId, &'a Bucket)> + use<'a> {
         let placement = self.placement;
-        open.table
-            .buckets()
-            .zip(&open.buckets)
-            .filter(move |(bucket, _)| placement.owns(open.table.id, *bucket))
+        let buckets = layout.table.buckets().zip(layout.buckets.iter().map(Arc::as_ref));
+        buckets.filter(move |(bucket, _)| placement.owns(layout.table.id, *bucket))
     }
 
     /// Whether each append starts where the one before it in its bucket ended.
@@ -102,8 +100,10 @@ impl ShardMachine {
         let mut ends = BTreeMap::new();
         steps.iter().all(|step| {
             let Step::Append(append) = step else { return true };
-            let applied =
-                || self.table(append.table).and_then(|open| Some(open.bucket(append.bucket).ok()?.log.end()));
+            let applied = || {
+                self.table(append.table)
+                    .and_then(|open| Some(open.layout().bucket(append.bucket).ok()?.log.end()))
+            };
             let end = ends.insert((append.table, append.bucket), append.receipt.offsets.end);
             end.or_else(applied).unwrap_or_default() == append.receipt.offsets.start
         })
@@ -120,7 +120,8 @@ impl ShardMachine {
             Step::Append(append) => self.append(append)?,
             Step::Trim(table, bucket, offset) => {
                 if let Some(open) = self.table(*table) {
-                    open.bucket(*bucket)?
+                    open.layout()
+                        .bucket(*bucket)?
                         .log
                         .remove(|offsets| offsets.end <= *offset, &mut self.obsolete.lock());
                 }
@@ -138,16 +139,15 @@ impl ShardMachine {
         let open = self
             .table(append.table)
             .ok_or_else(|| Error::internal("an append comes before its table's definition"))?;
-        let (bucket, options) = (open.bucket(append.bucket)?, &open.table.options);
+        let layout = open.layout();
+        let (bucket, options) = (layout.bucket(append.bucket)?, &layout.table.options);
         // Keys first, so that whoever reads a change from the log can also look it up.
         match (&bucket.keys, &append.updates) {
             (Some(keys), Some(updates)) => keys.apply(updates),
             (Some(keys), None) => {
                 for batch in &append.batches {
-                    keys.apply(&KeyUpdates::of_changelog(
-                        &open.table.schema,
-                        &batch.decode(&open.layout().columns)?,
-                    )?);
+                    let (header, changes) = (&batch.header, batch.decode(&layout.write_columns)?);
+                    keys.apply(&layout.merger.restore(header.kind, &changes, header.timestamp_ms)?);
                 }
             }
             (None, _) => {}
@@ -169,7 +169,7 @@ impl ShardMachine {
     fn drop_table(&self, id: TableId) {
         self.staging.discard(|_, table| table == id);
         let Some((open, _)) = self.defined.lock().remove(&id) else { return };
-        for (_, bucket) in self.own_buckets(&open) {
+        for (_, bucket) in self.own_buckets(&open.layout()) {
             bucket.log.remove(|_| true, &mut self.obsolete.lock());
             bucket.keys.iter().for_each(|keys| keys.discard());
         }
@@ -193,7 +193,8 @@ impl Machine for ShardMachine {
         let idle_before_ms = now_ms().saturating_sub_unsigned(self.producer_expiry.as_millis() as u64);
         let mut image = ShardImage { tables: Vec::new(), staging: self.staging.capture(&mut capture) };
         for (open, _) in self.defined.lock().values() {
-            let buckets = self.own_buckets(open).map(|(id, bucket)| {
+            let layout = open.layout();
+            let buckets = self.own_buckets(&layout).map(|(id, bucket)| {
                 let mut producers = bucket.producers.lock();
                 producers.forget_idle(idle_before_ms);
                 BucketImage {
@@ -202,7 +203,7 @@ impl Machine for ShardMachine {
                     producers: producers.clone(),
                 }
             });
-            image.tables.push((open.layout().table.clone(), buckets.collect()));
+            image.tables.push((layout.table.clone(), buckets.collect()));
         }
         capture.state = postcard::to_stdvec(&image).map_err(Error::internal)?;
         Ok(capture)

@@ -2,6 +2,7 @@
 
 mod machine;
 mod proposer;
+mod rehearsal;
 mod sequencer;
 mod staging;
 mod step;
@@ -12,7 +13,8 @@ use lough_common::{BucketId, Error, Result, TableId};
 pub(crate) use machine::ShardMachine;
 use parking_lot::Mutex;
 pub(crate) use proposer::{Outcomes, Work};
-pub(crate) use sequencer::{Origin, Write};
+pub(crate) use rehearsal::rehearse;
+pub(crate) use sequencer::{Decision, Produced};
 pub(crate) use step::{Append, Step, TransactionId};
 use tokio::sync::{mpsc, oneshot};
 

@@ -12,11 +12,11 @@ use lough_common::batch::Batch;
 use lough_common::{Error, Offset, Result, SchemaId, TableId, limits};
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore, mpsc, oneshot};
 
-use super::sequencer::{self, Origin, Sequenced, Write};
-use super::{ShardMachine, Step, TransactionId};
+use super::sequencer::{self, Decision, Produced, Sequenced, Sequencer};
+use super::{Append, ShardMachine, Step, TransactionId};
 use crate::consensus::{Command, Leadership, Replica};
 use crate::offload::{self, KEYED_ROW_BYTES};
-use crate::tables::OpenTable;
+use crate::tables::{Layout, OpenTable};
 
 /// An entry takes no more jobs once they weigh this much.
 const ENTRY_BYTES: usize = 1 << 20;
@@ -25,13 +25,15 @@ const MERGE_STEP_BYTES: usize = 16 << 20;
 /// Entries proposed and not yet applied. This bounds the overlay that a merge reads through.
 const MOST_IN_FLIGHT: usize = 4;
 
-/// For each batch of a job, the offsets that it got or why it got none. A transaction's merge may
-/// stop short, and then has to be resumed from what is still staged.
+/// For each batch of a job, the offsets that it got or why it got none.
 pub(crate) type Outcomes = Vec<Result<Range<Offset>>>;
 
 pub(crate) enum Work {
     /// With the writer's share of [`OpenTable::writers`], which is kept until the writes are applied.
-    Write(Arc<OpenTable>, Vec<Write>, Option<Arc<OwnedRwLockReadGuard<()>>>),
+    Produce(Arc<OpenTable>, Vec<Produced>, Arc<OwnedRwLockReadGuard<()>>),
+    /// A decided transaction's oldest batches, each with how many of its rows are merged already. This may
+    /// stop short, and then has to be resumed from what is still staged.
+    Merge(Arc<OpenTable>, Decision, Vec<(Batch, usize)>),
     Stage(Arc<OpenTable>, TransactionId, Vec<Batch>),
     /// Steps that need no checking.
     Steps(Vec<Step>),
@@ -44,17 +46,25 @@ pub(super) struct Job {
 
 impl Work {
     fn weight_bytes(&self) -> usize {
-        let weigh = |open: &OpenTable, batch: &Batch| match open.buckets.get(batch.header.bucket.index()).and_then(|it| it.keys.as_ref()) {
-            Some(keys) if keys.may_block() => ENTRY_BYTES / 4,
-            Some(_) => KEYED_ROW_BYTES * batch.header.row_count as usize,
-            None => 0,
-        } + batch.size_bytes();
         match self {
-            Self::Write(open, writes, _) => writes.iter().map(|write| weigh(open, &write.batch)).sum(),
-            Self::Stage(open, _, batches) => batches.iter().map(|batch| weigh(open, batch)).sum(),
+            Self::Produce(open, writes, _) => weigh(open, writes.iter().map(|write| &write.batch)),
+            Self::Merge(open, _, batches) => weigh(open, batches.iter().map(|(batch, _)| batch)),
+            Self::Stage(open, _, batches) => weigh(open, batches.iter()),
             Self::Steps(_) => 0,
         }
     }
+}
+
+fn weigh<'a>(open: &OpenTable, batches: impl Iterator<Item = &'a Batch>) -> usize {
+    let layout = open.layout();
+    let key_work =
+        |batch: &Batch| match layout.buckets.get(batch.header.bucket.index()).and_then(|it| it.keys.as_ref())
+        {
+            Some(keys) if keys.may_block() => ENTRY_BYTES / 4,
+            Some(_) => KEYED_ROW_BYTES * batch.header.row_count as usize,
+            None => 0,
+        };
+    batches.map(|batch| key_work(batch) + batch.size_bytes()).sum()
 }
 
 /// A job whose steps are in an entry.
@@ -122,7 +132,10 @@ struct Entry {
 impl Entry {
     fn add(&mut self, Job { work, reply }: Job) -> Waiting {
         let (outcomes, _turn) = match work {
-            Work::Write(open, writes, turn) => (self.write(&open, writes), turn),
+            Work::Produce(open, writes, turn) => (self.produce(&open, writes), Some(turn)),
+            Work::Merge(open, decision, batches) => {
+                (self.merge(&open, decision, batches).map(|()| Vec::new()), None)
+            }
             Work::Stage(open, transaction, batches) => {
                 (self.stage(&open, transaction, batches).map(|()| Vec::new()), None)
             }
@@ -134,50 +147,63 @@ impl Entry {
         Waiting { outcomes, reply, _turn }
     }
 
-    fn write(&mut self, open: &OpenTable, writes: Vec<Write>) -> Result<Outcomes> {
+    fn produce(&mut self, open: &OpenTable, writes: Vec<Produced>) -> Result<Outcomes> {
+        let layout = self.define(open)?;
+        if self.changelog_bytes >= limits::REPLACED_BYTES {
+            return Err(Error::busy("other writes have filled the entry"));
+        }
+        let mut sequencer = self.sequencer(&layout, limits::REPLACED_BYTES);
+        let outcome = |write: Produced| {
+            let written = (write.batch.header.row_count, write.batch.size_bytes());
+            Ok(match sequencer.produced(write)? {
+                Sequenced::Duplicate(offsets) => offsets,
+                Sequenced::New(append) => self.push(open, append, written),
+            })
+        };
+        let outcomes = writes.into_iter().map(outcome).collect();
+        self.changelog_bytes += limits::REPLACED_BYTES - sequencer.budget_bytes;
+        Ok(outcomes)
+    }
+
+    fn merge(&mut self, open: &OpenTable, decision: Decision, batches: Vec<(Batch, usize)>) -> Result<()> {
+        let layout = self.define(open)?;
+        let mut sequencer = self.sequencer(&layout, MERGE_STEP_BYTES);
+        for (batch, merged_rows) in batches {
+            let written =
+                if merged_rows == 0 { (batch.header.row_count, batch.size_bytes()) } else { (0, 0) };
+            self.push(open, sequencer.staged(batch, merged_rows, decision)?, written);
+            if sequencer.budget_bytes == 0 {
+                break;
+            }
+        }
+        self.changelog_bytes += MERGE_STEP_BYTES - sequencer.budget_bytes;
+        Ok(())
+    }
+
+    /// The table's layout, which the shard's log has by the time that it needs it.
+    fn define(&mut self, open: &OpenTable) -> Result<Arc<Layout>> {
         open.check_not_dropped()?;
         let layout = open.layout();
         // This repeats until the first definition is applied, which does no harm.
         if !self.machine.has_defined(&layout.table)
-            && self.defined.insert((open.table.id, layout.table.schema.id()))
+            && self.defined.insert((open.id, layout.table.schema.id()))
         {
             self.steps.push(Step::Define(layout.table.clone()));
         }
-        let is_staged = writes.iter().any(|write| matches!(write.origin, Origin::Staged { .. }));
-        if !is_staged && self.changelog_bytes >= limits::REPLACED_BYTES {
-            return Err(Error::busy("other writes have filled the entry"));
-        }
-        let allowed_bytes = if is_staged { MERGE_STEP_BYTES } else { limits::REPLACED_BYTES };
-        let (mut outcomes, mut budget_bytes) = (Vec::with_capacity(writes.len()), allowed_bytes);
-        for write in writes {
-            match (budget_bytes, is_staged) {
-                (0, true) => break,
-                (0, false) => {
-                    outcomes.push(Err(sequencer::replaces_too_much()));
-                    continue;
-                }
-                _ => {}
-            }
-            let (rows, size_bytes) = (write.batch.header.row_count, write.batch.size_bytes());
-            outcomes.push(
-                match sequencer::sequence(open, &layout, write, self.leadership.epoch(), &mut budget_bytes) {
-                    Ok(Sequenced::Duplicate(offsets)) => Ok(offsets),
-                    Ok(Sequenced::New(append)) => {
-                        if append.staged.is_none_or(|part| part.resume_at.is_none()) {
-                            open.counters.written_rows.increment(rows.into());
-                            open.counters.written_bytes.increment(size_bytes as u64);
-                        }
-                        self.steps.push(Step::Append(append.clone()));
-                        Ok(append.receipt.offsets.clone())
-                    }
-                    // A transaction's batches are merged strictly in order, so none may pass this one.
-                    Err(error) if is_staged => return Err(error),
-                    Err(error) => Err(error),
-                },
-            );
-        }
-        self.changelog_bytes += allowed_bytes - budget_bytes;
-        Ok(outcomes)
+        Ok(layout)
+    }
+
+    fn sequencer<'a>(&self, layout: &'a Layout, budget_bytes: usize) -> Sequencer<'a> {
+        Sequencer { layout, leader_epoch: self.leadership.epoch(), budget_bytes }
+    }
+
+    /// Adds an append that was made from so many rows and bytes, and returns its offsets.
+    fn push(&mut self, open: &OpenTable, append: Arc<Append>, (rows, bytes): (u32, usize)) -> Range<Offset> {
+        open.counters.written_rows.increment(rows.into());
+        open.counters.written_bytes.increment(bytes as u64);
+        let offsets = append.receipt.offsets.clone();
+        self.steps.push(Step::Append(append));
+        offsets
     }
 
     fn stage(&mut self, open: &OpenTable, transaction: TransactionId, batches: Vec<Batch>) -> Result<()> {
@@ -185,7 +211,7 @@ impl Entry {
         for mut batch in batches {
             sequencer::check(&open.layout(), &batch)?;
             batch.header.producer = Default::default();
-            self.steps.push(Step::Stage(transaction, open.table.id, batch));
+            self.steps.push(Step::Stage(transaction, open.id, batch));
         }
         Ok(())
     }

@@ -1,35 +1,37 @@
 //! The leader's work on a batch before it enters the log: catch a duplicate, check every row,
 //! merge, and give out offsets.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lough_common::batch::{Batch, Header};
+use lough_common::batch::{Batch, BatchKind, Header};
 use lough_common::clock::now_ms;
-use lough_common::merge::{self, KeyHash, KeyUpdates, Merged, PriorRows};
-use lough_common::{Changes, Error, Offset, Result, Sequence, limits, routing};
+use lough_common::merge::{Form, KeyHash, KeyUpdates, Merged, Moment, PriorStates};
+use lough_common::{Changes, Error, ErrorKind, Offset, Result, Sequence, limits, routing};
 
 use super::step::MergedPart;
 use super::{Append, TransactionId};
 use crate::keys::KeyReader;
-use crate::tables::{Layout, OpenTable, Receipt};
+use crate::tables::{Bucket, Layout, Receipt};
 
 /// The uncompressed size of a changelog's batches.
 const CHANGELOG_BATCH_BYTES: usize = 1 << 20;
 
-/// A batch on its way into a bucket.
-pub(crate) struct Write {
+/// A producer's batch.
+pub(crate) struct Produced {
     pub batch: Batch,
-    pub origin: Origin,
+    /// The producer's previous batch in the bucket, if that is unacknowledged.
+    pub follows: Option<Sequence>,
+    /// How many buckets the producer took the table to have.
+    pub bucket_count: u32,
 }
 
+/// A transaction, and the time as of which it is merged.
 #[derive(Clone, Copy)]
-pub(crate) enum Origin {
-    /// A producer, and its previous batch in the bucket if that is unacknowledged.
-    Producer(Option<Sequence>),
-    /// A decided transaction. The batch was checked when it was staged, and cannot be refused now,
-    /// so it may be merged in parts. This many of its rows have been.
-    Staged { transaction: TransactionId, merged_rows: usize },
+pub(crate) struct Decision {
+    pub transaction: TransactionId,
+    pub at_ms: i64,
 }
 
 pub(super) enum Sequenced {
@@ -37,22 +39,25 @@ pub(super) enum Sequenced {
     Duplicate(Range<Offset>),
 }
 
+/// A client's batch with the table's columns, and how it is to be merged.
+pub(super) fn decode(layout: &Layout, batch: &Batch) -> Result<(Changes, Form)> {
+    let form = layout.form_of(batch)?;
+    Ok((batch.decode(&layout.write_columns).map_err(Error::invalid)?, form))
+}
+
 /// Decodes a client's batch, and refuses it unless every later reader will be able to take it.
-pub(super) fn check(layout: &Layout, batch: &Batch) -> Result<Changes> {
+pub(super) fn check(layout: &Layout, batch: &Batch) -> Result<(Changes, Form)> {
     let (table, header) = (&*layout.table, &batch.header);
     table.check_bucket(header.bucket)?;
-    if header.schema > table.schema.id() || !batch.has_exactly(&layout.write_columns) {
-        return Err(Error::invalid(format!("a batch does not have the columns of {}", table.name)));
-    }
     if header.row_count == 0 || batch.size_bytes() > limits::BATCH_BYTES {
         return Err(Error::invalid(format!(
             "a batch needs a row, and may take at most {} MiB",
             limits::BATCH_BYTES >> 20
         )));
     }
-    let changes = batch.decode(&layout.write_columns).map_err(Error::invalid)?;
-    changes.check(table)?;
-    KeyUpdates::check_sizes(&table.schema, &changes)?;
+    let (changes, form) = decode(layout, batch)?;
+    changes.check_as(table, &form)?;
+    changes.check_sizes(table)?;
     if !table.bucket_key.is_empty()
         && routing::route(table, changes.rows())?.iter().any(|&bucket| bucket != header.bucket)
     {
@@ -61,113 +66,138 @@ pub(super) fn check(layout: &Layout, batch: &Batch) -> Result<Changes> {
             header.bucket, table.name
         )));
     }
-    Ok(changes)
+    Ok((changes, form))
 }
 
-/// A new append joins its bucket's `proposed`, so the caller must propose it or clear those.
-/// Its changelog is taken out of `budget_bytes`, which must not be zero.
-pub(super) fn sequence(
-    open: &OpenTable,
-    layout: &Layout,
-    write: Write,
-    leader_epoch: u32,
-    budget_bytes: &mut usize,
-) -> Result<Sequenced> {
-    let Write { batch, origin } = write;
-    let Header { bucket: id, producer, sequence, .. } = batch.header;
-    let bucket = open.bucket(id)?;
-    // Taken before the applied state is read. An append leaves this list only once it is applied.
-    let proposed = bucket.proposed.lock().clone();
-    let changes = match origin {
-        Origin::Producer(follows) => {
-            let receipts = proposed.iter().map(|append| &append.receipt);
-            if let Some(offsets) = bucket.producers.lock().check(receipts, producer, sequence, follows)? {
-                return Ok(Sequenced::Duplicate(offsets));
-            }
-            Some(check(layout, &batch)?)
-        }
-        Origin::Staged { merged_rows, .. } => {
-            let whole = bucket.keys.as_ref().map(|_| batch.decode(&layout.write_columns)).transpose()?;
-            whole.map(|whole| whole.slice(merged_rows, whole.len() - merged_rows))
-        }
-    };
+/// Takes a table's batches in turn. Each new append joins its bucket's `proposed`, so the caller must
+/// propose it or clear those.
+pub(super) struct Sequencer<'a> {
+    pub layout: &'a Layout,
+    pub leader_epoch: u32,
+    /// The changelog that may still be made.
+    pub budget_bytes: usize,
+}
 
-    let mut merged_part = None;
-    let (mut batches, updates) = match bucket.keys.as_ref().zip(changes) {
-        None => (vec![batch], None),
-        Some((keys, changes)) => {
-            let overlay = proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
-            let Merged { writes, changelog, updates } = merge::merge(
-                &layout.table.schema,
-                &changes,
-                &mut Prior { overlay, applied: keys.read() },
-                *budget_bytes,
-            )?;
-            *budget_bytes = budget_bytes.saturating_sub(changelog.size_bytes());
-            merged_part = Some(writes).filter(|&writes| writes < changes.len());
-            if merged_part.is_some() && matches!(origin, Origin::Producer(_)) {
-                return Err(replaces_too_much());
-            }
-            let encode = |changes: &Changes| {
-                Batch::encode(
-                    Header { schema: layout.table.schema.id(), ..batch.header },
-                    changes,
-                    &layout.columns,
-                    open.table.options.compression,
-                )
-            };
-            let runs = changelog.into_changes(&layout.table.schema, CHANGELOG_BATCH_BYTES)?;
-            (runs.iter().map(encode).collect::<Result<_>>()?, Some(updates))
+impl Sequencer<'_> {
+    pub fn produced(&mut self, Produced { batch, follows, bucket_count }: Produced) -> Result<Sequenced> {
+        let (table, Header { producer, sequence, .. }) = (&self.layout.table, batch.header);
+        let tail = Tail::of(self.layout, &batch)?;
+        let receipts = tail.proposed.iter().map(|append| &append.receipt);
+        let turn = tail.bucket.producers.lock().check(receipts, producer, sequence, follows);
+        // A batch that went in before a rescale must not be routed again.
+        if let Ok(Some(offsets)) = turn {
+            return Ok(Sequenced::Duplicate(offsets));
+        } else if bucket_count != table.bucket_count {
+            let message = format!("{} has {} buckets, not {bucket_count}", table.name, table.bucket_count);
+            return Err(Error::new(ErrorKind::Rescaled, message));
         }
-    };
-
-    let (start, last_ms) = match proposed.back() {
-        Some(append) => (append.receipt.offsets.end, append.receipt.timestamp_ms),
-        None => (bucket.log.end(), bucket.log.last_ms()),
-    };
-    let (mut end, timestamp_ms) = (start, now_ms().max(last_ms));
-    for Batch { header, .. } in &mut batches {
-        *header = Header {
-            base_offset: end,
-            offset_count: header.row_count,
-            timestamp_ms,
-            leader_epoch,
-            ..*header
-        };
-        end = header.end_offset();
+        turn?;
+        let (writes, form) = check(self.layout, &batch)?;
+        let merged = self.merge(&tail, &writes, &form, now_ms())?;
+        if merged.as_ref().is_some_and(|merged| merged.writes < writes.len()) {
+            let most = limits::REPLACED_BYTES >> 20;
+            return Err(Error::invalid(format!(
+                "one write replaces more than {most} MiB of rows; flush more often, or use a transaction"
+            )));
+        }
+        self.append(&tail, batch, merged, None).map(Sequenced::New)
     }
-    let receipt = Receipt { producer, sequence, offsets: start..end, timestamp_ms };
-    let staged = match origin {
-        Origin::Producer(_) => None,
-        Origin::Staged { transaction, merged_rows } => {
-            Some(MergedPart { transaction, resume_at: merged_part.map(|rows| merged_rows + rows) })
+
+    /// Takes a decided transaction's batch, of which `merged_rows` are in already. It was checked when it was
+    /// staged, and cannot be refused now, so it may be merged in parts.
+    pub fn staged(&mut self, batch: Batch, merged_rows: usize, decision: Decision) -> Result<Arc<Append>> {
+        let (tail, mut merged) = (Tail::of(self.layout, &batch)?, None);
+        if tail.bucket.keys.is_some() {
+            let (whole, form) = decode(self.layout, &batch)?;
+            let rest = whole.slice(merged_rows, whole.len() - merged_rows);
+            merged = self.merge(&tail, &rest, &form, decision.at_ms)?;
         }
-    };
-    let append = Arc::new(Append { table: open.table.id, bucket: id, receipt, batches, staged, updates });
-    bucket.proposed.lock().push_back(append.clone());
-    Ok(Sequenced::New(append))
+        let resume_at = merged.as_ref().map(|merged| merged_rows + merged.writes);
+        let resume_at = resume_at.filter(|&row| row < batch.header.row_count as usize);
+        self.append(&tail, batch, merged, Some(MergedPart { transaction: decision.transaction, resume_at }))
+    }
+
+    /// `None` for a table without a primary key.
+    fn merge(&mut self, tail: &Tail, writes: &Changes, form: &Form, now_ms: i64) -> Result<Option<Merged>> {
+        let Some(keys) = &tail.bucket.keys else { return Ok(None) };
+        let overlay = tail.proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
+        let moment = Moment { written_ms: tail.timestamp_ms, ..self.layout.moment(now_ms) };
+        let mut prior = Prior { overlay, applied: keys.read() };
+        let merged = self.layout.merger.merge(writes, form, moment, &mut prior, self.budget_bytes)?;
+        self.budget_bytes = self.budget_bytes.saturating_sub(merged.size_bytes());
+        Ok(Some(merged))
+    }
+
+    fn append(
+        &self,
+        tail: &Tail,
+        batch: Batch,
+        merged: Option<Merged>,
+        staged: Option<MergedPart>,
+    ) -> Result<Arc<Append>> {
+        let (Layout { table, merger, write_columns, .. }, written) = (self.layout, batch.header);
+        let encode = |(kind, changes): (BatchKind, Changes)| {
+            let header = Header { kind, schema: table.schema.id(), ..written };
+            Batch::encode(header, &changes, write_columns, table.options.compression)
+        };
+        let mut batches = match &merged {
+            None => vec![batch],
+            Some(merged) => merger
+                .log_entries(merged, CHANGELOG_BATCH_BYTES)?
+                .into_iter()
+                .map(encode)
+                .collect::<Result<_>>()?,
+        };
+        let (mut end, timestamp_ms, leader_epoch) = (tail.end, tail.timestamp_ms, self.leader_epoch);
+        for Batch { header, .. } in &mut batches {
+            let offset_count = if header.kind == BatchKind::Hidden { 1 } else { header.row_count };
+            *header = Header { base_offset: end, offset_count, timestamp_ms, leader_epoch, ..*header };
+            end = header.end_offset();
+        }
+        let Header { bucket, producer, sequence, .. } = written;
+        let receipt = Receipt { producer, sequence, offsets: tail.end..end, timestamp_ms };
+        let updates = merged.map(|merged| merged.updates);
+        let append = Arc::new(Append { table: table.id, bucket, receipt, batches, staged, updates });
+        tail.bucket.proposed.lock().push_back(append.clone());
+        Ok(append)
+    }
 }
 
-pub(super) fn replaces_too_much() -> Error {
-    let most = limits::REPLACED_BYTES >> 20;
-    Error::invalid(format!(
-        "one write replaces more than {most} MiB of rows; flush more often, or use a transaction"
-    ))
+/// A bucket as it will be once everything proposed so far is applied.
+struct Tail<'a> {
+    bucket: &'a Bucket,
+    proposed: VecDeque<Arc<Append>>,
+    end: Offset,
+    /// For the next batch.
+    timestamp_ms: i64,
 }
 
-/// A bucket's rows as they will be once everything proposed so far is applied.
+impl<'a> Tail<'a> {
+    fn of(layout: &'a Layout, batch: &Batch) -> Result<Self> {
+        let bucket = layout.bucket(batch.header.bucket)?;
+        // Taken before the applied state is read. An append leaves this list only once it is applied.
+        let proposed = bucket.proposed.lock().clone();
+        let (end, last_ms) = match proposed.back() {
+            Some(append) => (append.receipt.offsets.end, append.receipt.timestamp_ms),
+            None => (bucket.log.end(), bucket.log.last_ms()),
+        };
+        Ok(Self { bucket, proposed, end, timestamp_ms: now_ms().max(last_ms).max(layout.dropped_ms + 1) })
+    }
+}
+
 struct Prior<'a> {
     /// Newest first.
     overlay: Vec<&'a KeyUpdates>,
     applied: KeyReader<'a>,
 }
 
-impl PriorRows for Prior<'_> {
-    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8])) -> Result<()> {
+impl PriorStates for Prior<'_> {
+    #[inline]
+    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         match self.overlay.iter().find_map(|updates| updates.get(key, hash)) {
-            Some(row) => _ = row.map(found),
-            None => self.applied.get(key, hash, found)?,
+            Some([]) => Ok(()),
+            Some(state) => found(state),
+            None => self.applied.get(key, hash, found),
         }
-        Ok(())
     }
 }

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use lough_common::batch::{Batch, Header};
+use lough_common::wire::Content;
 use lough_common::{Error, Offset, Result, TableId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::TransactionId;
 use super::step::MergedPart;
-use super::{Origin, TransactionId, Write};
 use crate::consensus::Capture;
 use crate::segments::{Cursor, Log, LogImage, SegmentFiles};
 
@@ -90,23 +91,37 @@ impl Staging {
         self.transactions.lock().iter().map(|(id, staged)| (*id, staged.table)).collect()
     }
 
-    /// A transaction's oldest batches, about `max_bytes` of them, ready to merge. Blocks.
-    pub fn next_writes(&self, transaction: TransactionId, max_bytes: usize) -> Result<Vec<Write>> {
-        let (mut writes, mut budget_bytes) = (Vec::new(), max_bytes);
+    /// About `max_bytes` of a transaction's batches, after the first `skipped` of those that are left, each
+    /// with how many of its rows are merged already. Blocks.
+    pub fn batches(
+        &self,
+        transaction: TransactionId,
+        skipped: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<(Batch, usize)>> {
+        let (mut found, mut budget_bytes) = (Vec::new(), max_bytes);
         let next = |index: usize| {
             let transactions = self.transactions.lock();
             let staged = transactions.get(&transaction)?;
             Some((*staged.places.get(index)?, if index == 0 { staged.merged_rows } else { 0 }))
         };
         while budget_bytes > 0
-            && let Some((place, merged_rows)) = next(writes.len())
+            && let Some((place, merged_rows)) = next(skipped + found.len())
         {
             let mut batches = Vec::new();
-            Cursor::at(place).read(&self.log, place.plus(1), None, &mut budget_bytes, &mut batches)?;
-            let batch = batches.pop().ok_or_else(|| Error::internal("a staged batch is missing"))?;
-            writes.push(Write { batch, origin: Origin::Staged { transaction, merged_rows } });
+            Cursor::at(place).read(
+                &self.log,
+                place.plus(1),
+                &Content::Rows,
+                &mut budget_bytes,
+                &mut batches,
+            )?;
+            found.push((
+                batches.pop().ok_or_else(|| Error::internal("a staged batch is missing"))?,
+                merged_rows,
+            ));
         }
-        Ok(writes)
+        Ok(found)
     }
 
     pub fn has(&self, transaction: TransactionId) -> bool {

@@ -1,6 +1,7 @@
 //! The tables that this node stores: their buckets, and what their readers and writers share.
 
 mod holds;
+mod layout;
 mod producers;
 
 use std::collections::{HashMap, VecDeque};
@@ -8,11 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub(crate) use holds::{Hold, Holds};
+pub(crate) use layout::Layout;
+use lough_common::partition::{Dropped, PartitionDrop};
 use lough_common::wire::LogPosition;
-use lough_common::{BucketId, Error, Offset, Projection, Result, Table, TableId};
+use lough_common::{Error, Offset, Result, Table, TableId, TableName};
 use parking_lot::Mutex;
 pub(crate) use producers::{Producers, Receipt};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLock};
 
 use crate::keys::{BucketKeys, KeyState};
 use crate::measurements::{LOOKUP_KEYS, READ_BYTES, WRITTEN_BYTES, WRITTEN_ROWS};
@@ -37,35 +40,21 @@ pub(crate) struct Counters {
     pub lookup_keys: metrics::Counter,
 }
 
-/// A table with one version of its schema, and the projections that every request needs.
-pub(crate) struct Layout {
-    pub table: Arc<Table>,
-    pub columns: Projection,
-    pub write_columns: Projection,
-}
-
-impl Layout {
-    fn new(table: &Arc<Table>) -> Arc<Self> {
-        Arc::new(Self {
-            table: table.clone(),
-            columns: table.schema.all(),
-            write_columns: table.schema.for_writes(),
-        })
-    }
-}
-
 pub(crate) struct OpenTable {
-    /// The table as it was opened, for all that never changes. Its columns are in [`OpenTable::layout`].
-    pub table: Arc<Table>,
+    pub id: TableId,
+    pub name: TableName,
     layout: Mutex<Arc<Layout>>,
-    pub buckets: Vec<Bucket>,
-    pub key_columns: Projection,
-    /// Wakes whoever waits for a bucket to grow or the backlog to shrink, also when the table is dropped.
+    /// Wakes whoever waits for a bucket to grow or the backlog to shrink, also when the table is altered or dropped.
     pub changed: Notify,
-    /// Each write holds this shared until it is applied. An exclusive transaction holds it alone.
-    pub writers: Arc<tokio::sync::RwLock<()>>,
-    /// Held while a transaction is merged, and while [`OpenTable::position`] is read.
-    pub merging: tokio::sync::Mutex<()>,
+    /// Each transaction holds this shared from its beginning, since its rows are routed by then. A rescale
+    /// holds it alone. The three locks are taken in this order.
+    pub routing: Arc<RwLock<()>>,
+    /// Each write holds this shared until it is applied. An exclusive transaction holds it alone, and so
+    /// does any change to the table.
+    pub writers: Arc<RwLock<()>>,
+    /// Held alone while a transaction is merged or the table is changed, and shared by those who must see
+    /// all or none of that.
+    pub merging: Arc<RwLock<()>>,
     pub holds: Mutex<Holds>,
     /// The sum of its logs' written bytes, for checks that cannot afford to add them up.
     pub written_bytes: AtomicU64,
@@ -74,31 +63,31 @@ pub(crate) struct OpenTable {
 }
 
 impl OpenTable {
-    /// The newest schema that the catalog or a shard has named. It can read the batches of any other.
+    /// The newest version that the catalog or a shard has named.
     pub fn layout(&self) -> Arc<Layout> {
         self.layout.lock().clone()
     }
 
-    pub fn bucket(&self, bucket: BucketId) -> Result<&Bucket> {
-        self.table.check_bucket(bucket)?;
-        Ok(&self.buckets[bucket.index()])
+    /// Takes on what the catalog says of dropped partitions.
+    pub fn set_drops(&self, drops: &[PartitionDrop], dropped_ms: i64) {
+        let mut layout = self.layout.lock();
+        let layout = Arc::make_mut(&mut layout);
+        (layout.dropped, layout.dropped_ms) = (Arc::new(Dropped::new(drops)), dropped_ms);
     }
 
-    /// Where the log ends, at a moment when no transaction is half merged.
-    pub async fn position(&self) -> LogPosition {
-        let _still = self.merging.lock().await;
-        let (offsets, bytes): (_, Vec<u64>) = self.buckets.iter().map(|bucket| bucket.log.position()).unzip();
-        LogPosition { offsets, written_bytes: bytes.iter().sum() }
+    /// Where the log ends. The caller holds [`OpenTable::merging`].
+    pub fn position(&self) -> LogPosition {
+        let layout = self.layout();
+        let (offsets, bytes): (_, Vec<u64>) =
+            layout.buckets.iter().map(|bucket| bucket.log.position()).unzip();
+        LogPosition { offsets, written_bytes: bytes.iter().sum(), dropped_ms: layout.dropped_ms }
     }
 
-    /// The first offset of a bucket that a new reader may start from.
-    pub fn earliest(&self, holds: &Holds, bucket: BucketId) -> Offset {
-        self.buckets[bucket.index()].log.start().max(holds.floors[bucket.index()])
-    }
-
-    /// [`OpenTable::earliest`] of every bucket.
+    /// The first offset of each bucket that a new reader may start from.
     pub fn earliest_offsets(&self, holds: &Holds) -> Vec<Offset> {
-        self.table.buckets().map(|bucket| self.earliest(holds, bucket)).collect()
+        let layout = self.layout();
+        let buckets = layout.table.buckets().zip(&*layout.buckets);
+        buckets.map(|(id, bucket)| bucket.log.start().max(holds.floor(id))).collect()
     }
 
     pub fn mark_dropped(&self) {
@@ -108,7 +97,7 @@ impl OpenTable {
 
     pub fn check_not_dropped(&self) -> Result<()> {
         if self.dropped.load(Ordering::Acquire) {
-            return Err(Error::not_found(format!("the table {} has been dropped", self.table.name)));
+            return Err(Error::not_found(format!("the table {} has been dropped", self.name)));
         }
         Ok(())
     }
@@ -125,16 +114,23 @@ impl Tables {
         Arc::new(Self { files, keys, open: Mutex::default() })
     }
 
-    /// A table, opened from its `definition` or brought up to that schema. The definition is fetched
+    /// A table, opened from its `definition` or brought up to that version. The definition is fetched
     /// under the lock, so a table that has been dropped and closed cannot be opened again from an
     /// earlier look.
     pub fn get(&self, definition: impl FnOnce() -> Result<Arc<Table>>) -> Result<Arc<OpenTable>> {
         let mut all = self.open.lock();
         let table = definition()?;
-        let open = all.entry(table.id).or_insert_with(|| Arc::new(self.build(table.clone())));
+        let Some(open) = all.get(&table.id) else {
+            let open = Arc::new(self.build(table)?);
+            all.insert(open.id, open.clone());
+            return Ok(open);
+        };
         let mut layout = open.layout.lock();
         if layout.table.schema.id() < table.schema.id() {
-            *layout = Layout::new(&table);
+            let mut next = self.layout(table, &layout.buckets)?;
+            (next.dropped, next.dropped_ms) = (layout.dropped.clone(), layout.dropped_ms);
+            *layout = Arc::new(next);
+            open.changed.notify_waiters();
         }
         Ok(open.clone())
     }
@@ -152,23 +148,30 @@ impl Tables {
         format!("{:016x}", id.0)
     }
 
-    fn build(&self, table: Arc<Table>) -> OpenTable {
+    /// With the buckets that there are, and any that the table has beyond those.
+    fn layout(&self, table: Arc<Table>, existing: &[Arc<Bucket>]) -> Result<Layout> {
         let folder: Arc<str> = Self::folder(table.id).into();
-        let bucket = |bucket: BucketId| Bucket {
-            log: Log::new(self.files.clone(), folder.clone(), bucket.0),
-            keys: table.is_keyed().then(|| self.keys.bucket(table.id, bucket)),
-            producers: Mutex::default(),
-            proposed: Mutex::default(),
-        };
+        let added = table.buckets().skip(existing.len()).map(|bucket| {
+            Arc::new(Bucket {
+                log: Log::new(self.files.clone(), folder.clone(), bucket.0),
+                keys: table.is_keyed().then(|| self.keys.bucket(table.id, bucket)),
+                producers: Mutex::default(),
+                proposed: Mutex::default(),
+            })
+        });
+        Layout::new(table.clone(), existing.iter().cloned().chain(added).collect())
+    }
+
+    fn build(&self, table: Arc<Table>) -> Result<OpenTable> {
         let counter = |name: &'static str| metrics::counter!(name, "table" => table.name.to_string());
-        OpenTable {
-            buckets: table.buckets().map(bucket).collect(),
-            layout: Mutex::new(Layout::new(&table)),
-            key_columns: table.schema.key(),
+        Ok(OpenTable {
+            id: table.id,
+            name: table.name.clone(),
             changed: Notify::new(),
+            routing: Arc::default(),
             writers: Arc::default(),
-            merging: Default::default(),
-            holds: Mutex::new(Holds::new(table.bucket_count as usize)),
+            merging: Arc::default(),
+            holds: Mutex::default(),
             written_bytes: AtomicU64::new(0),
             counters: Counters {
                 written_rows: counter(WRITTEN_ROWS),
@@ -177,7 +180,7 @@ impl Tables {
                 lookup_keys: counter(LOOKUP_KEYS),
             },
             dropped: AtomicBool::new(false),
-            table,
-        }
+            layout: Mutex::new(Arc::new(self.layout(table, &[])?)),
+        })
     }
 }

@@ -45,7 +45,8 @@ impl Call {
 
     pub(super) async fn add_columns(&self, name: &TableReference, fields: Vec<Field>) -> Result<String> {
         let table = self.catalog.table(&self.catalog.name(name)?).await?;
-        self.catalog.client.add_columns(&table.name, fields).await?;
+        let alterations = fields.into_iter().map(lough_common::Alteration::add).collect();
+        self.catalog.client.alter_table(&table.name, alterations).await?;
         Ok(format!("table {} altered", table.name))
     }
 

@@ -88,8 +88,13 @@ impl SchemaFile {
             decode_fields(&self.fields).ok_or_else(|| Error::damaged("its columns cannot be read"))?;
         let buckets = self.options.remove(LOG_BUCKETS).map(|count| ("bucket".to_owned(), count));
         let options = buckets.into_iter().chain(self.options.remove_entry(BUCKET_KEY)).collect();
-        let definition =
-            TableDefinition { fields, primary_key: self.primary_keys, options, comment: self.comment };
+        let definition = TableDefinition {
+            fields,
+            primary_key: self.primary_keys,
+            options,
+            comment: self.comment,
+            partition_key: Vec::new(),
+        };
         Table::new(id, name.clone(), definition, self.time_millis).map_err(Error::damaged)
     }
 }

@@ -34,4 +34,15 @@ impl SnapshotReader for UnionSnapshots {
         let read = TableRead::union(&Client::new(session), &self.warehouse, &table).await?;
         Ok(Snapshot { offsets: read.offsets().to_vec(), rows: read.read(&columns) })
     }
+
+    async fn hidden_state(
+        &self,
+        session: Arc<dyn Service>,
+        table: Arc<Table>,
+    ) -> Result<futures::stream::BoxStream<'static, Result<lough_common::batch::Batch>>> {
+        let client = Client::new(session);
+        let earliest = client.offsets(&table, lough_client::Seek::Earliest).await?;
+        let view = lough_common::wire::TableView { start: earliest, ..client.view(table.id).await?.clone() };
+        client.read_hidden(&table, crate::log_rows::untiered(&table, &view)).await
+    }
 }

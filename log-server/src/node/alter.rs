@@ -1,0 +1,125 @@
+//! Changes to a table that is in use: its definition, its bucket count and its partitions.
+//!
+//! Each is one entry of the catalog, made while the table's writers wait. So every write is merged wholly
+//! before it or wholly after it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lough_common::batch::Batch;
+use lough_common::clock::now_ms;
+use lough_common::partition::PartitionDrop;
+use lough_common::row::Rows;
+use lough_common::{Alteration, Error, Result, Table, TableId, TableName};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
+
+use super::Core;
+use crate::catalog::CatalogCommand;
+use crate::tables::OpenTable;
+
+/// How long a change waits for transactions. Those that queue behind it wait twice as long.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+impl Core {
+    pub(super) async fn alter_table(
+        self: &Arc<Self>,
+        name: &TableName,
+        alterations: Vec<Alteration>,
+    ) -> Result<Arc<Table>> {
+        let open = self.table_named(name)?;
+        // A change that is refused stops no writer.
+        open.layout().table.altered(&alterations)?;
+        let writers = alone(&open.writers, &open).await?;
+        self.change_table(&open, CatalogCommand::AlterTable(open.id, alterations), writers).await
+    }
+
+    pub(super) async fn rescale(self: &Arc<Self>, name: &TableName, bucket_count: u32) -> Result<Arc<Table>> {
+        let open = self.table_named(name)?;
+        open.layout().table.rescaled(bucket_count, open.position())?;
+        // This one leaves the next, for which writers wait, little to do.
+        self.checkpoint().await?;
+        let locks = (alone(&open.routing, &open).await?, alone(&open.writers, &open).await?);
+        // Keys are about to change buckets, and so shards. Shards replay the journal in no common order,
+        // so none of it may be left to replay. And no bucket may keep a key in memory that it loses.
+        self.checkpoint().await?;
+        let id = open.id;
+        self.on_disk(move |core| core.health.vital(core.tables.keys.release(id))).await?;
+        self.change_table(&open, CatalogCommand::Rescale(id, bucket_count, open.position()), locks).await
+    }
+
+    pub(super) async fn drop_partitions(self: &Arc<Self>, table: TableId, batches: Vec<Batch>) -> Result<()> {
+        let open = self.table(table)?;
+        let table = open.layout().table.clone();
+        let ([batch], false) = (&batches[..], table.partition_key.is_empty()) else {
+            return Err(Error::invalid(format!(
+                "{} is not partitioned, or no partitions are given",
+                table.name
+            )));
+        };
+        let columns = table.schema.project(&table.partition_key)?.nullable();
+        if batch.lacking(&columns) != Some(Vec::new()) {
+            return Err(Error::invalid(format!(
+                "a batch does not have the partition columns of {}",
+                table.name
+            )));
+        }
+        let values = batch.decode(&columns).map_err(Error::invalid)?;
+        let partitions = Rows::encode(values.rows().columns(), values.len())?;
+        if partitions.size_bytes() > 16 << 20 {
+            return Err(Error::invalid(
+                "the partitions of one drop may take at most 16 MiB; drop fewer at a time",
+            ));
+        } else if partitions.is_empty() {
+            return Ok(());
+        }
+
+        let writers = alone(&open.writers, &open).await?;
+        let layout = open.layout();
+        let at_ms = layout
+            .buckets
+            .iter()
+            .map(|bucket| bucket.log.last_ms())
+            .fold(now_ms().max(layout.dropped_ms + 1), i64::max);
+        let drop = PartitionDrop {
+            at_ms,
+            partitions: partitions.iter().map(|values| values.to_vec().into()).collect(),
+        };
+        self.change_table(&open, CatalogCommand::DropPartitions(open.id, drop), writers).await.map(|_| ())
+    }
+
+    /// Changes the catalog, and brings the open table up to it before `locks` are released.
+    pub(super) async fn change_table(
+        self: &Arc<Self>,
+        open: &Arc<OpenTable>,
+        command: CatalogCommand,
+        locks: impl Send + 'static,
+    ) -> Result<Arc<Table>> {
+        let (core, open) = (self.clone(), open.clone());
+        let change = async move {
+            let _still = (locks, open.merging.write().await);
+            core.change_catalog(command).await?;
+            core.follow_catalog(open.id)
+        };
+        // Spawned, so that it does not depend on the caller. A refusal is no reason to stop the node.
+        self.spawn(async move { Ok(change.await) }).await.map_err(Error::internal)??
+    }
+
+    /// Gives an open table the catalog's version of it, and its drops.
+    pub(super) fn follow_catalog(&self, table: TableId) -> Result<Arc<Table>> {
+        let (open, catalog) = (self.table(table)?, self.catalog.read());
+        let entry = catalog.get(table)?;
+        open.set_drops(&entry.drops, entry.dropped_ms);
+        Ok(entry.table.clone())
+    }
+
+    fn table_named(&self, name: &TableName) -> Result<Arc<OpenTable>> {
+        let id = self.catalog.read().named(name)?.table.id;
+        self.table(id)
+    }
+}
+
+async fn alone(lock: &Arc<RwLock<()>>, open: &OpenTable) -> Result<OwnedRwLockWriteGuard<()>> {
+    let busy =
+        |_| Error::busy(format!("a transaction on {} is still open; try again when it has ended", open.name));
+    tokio::time::timeout(PATIENCE, lock.clone().write_owned()).await.map_err(busy)
+}

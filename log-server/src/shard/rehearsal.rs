@@ -1,0 +1,66 @@
+//! Merges a transaction for nothing, to learn before it is decided whether the engine refuses any of it.
+
+use lough_common::merge::{KeyHash, Moment, PriorStates};
+use lough_common::{Error, Result};
+
+use super::staging::Staging;
+use super::{Decision, sequencer};
+use crate::keys::{Cache, KeyReader};
+use crate::tables::Layout;
+
+/// How much is read, and how much is merged, at a time.
+const STEP_BYTES: usize = 4 << 20;
+
+/// Takes one shard's part. The table must stay as it is until the real merge, which then cannot fail.
+/// Blocks.
+pub(crate) fn rehearse(
+    layout: &Layout,
+    staging: &Staging,
+    decision: Decision,
+    memory_bytes: usize,
+) -> Result<()> {
+    let (mut overlay, mut done) = (Cache::default(), 0);
+    loop {
+        let batches = staging.batches(decision.transaction, done, STEP_BYTES)?;
+        if batches.is_empty() {
+            return Ok(());
+        }
+        done += batches.len();
+        for (batch, _) in batches {
+            let (mut writes, form) = sequencer::decode(layout, &batch)?;
+            while !writes.is_empty() {
+                let mut prior =
+                    Prior { overlay: &overlay, applied: layout.keys(batch.header.bucket)?.read() };
+                let moment = Moment {
+                    written_ms: decision.at_ms.max(layout.dropped_ms + 1),
+                    ..layout.moment(decision.at_ms)
+                };
+                let merged = layout.merger.merge(&writes, &form, moment, &mut prior, STEP_BYTES)?;
+                drop(prior);
+                overlay.apply(&merged.updates);
+                writes = writes.slice(merged.writes, writes.len() - merged.writes);
+                if overlay.size_bytes > memory_bytes {
+                    return Err(Error::invalid(format!(
+                        "one write to {} changes more rows than the key cache holds; write fewer keys at a time",
+                        layout.table.name
+                    )));
+                }
+            }
+        }
+    }
+}
+
+struct Prior<'a> {
+    overlay: &'a Cache,
+    applied: KeyReader<'a>,
+}
+
+impl PriorStates for Prior<'_> {
+    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        match self.overlay.get(key, hash) {
+            Some([]) => Ok(()),
+            Some(state) => found(state),
+            None => self.applied.get(key, hash, found),
+        }
+    }
+}
