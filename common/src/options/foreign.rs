@@ -23,8 +23,7 @@ const OFTEN_TYPED: &[&str] = &["consumer-id", "deletion-vectors.enabled", "snaps
 /// Refuses a key that the user probably expects to have an effect.
 pub(super) fn check_custom_key(key: &str) -> Result<()> {
     let folded = key.trim().to_lowercase().replace('_', "-");
-    let honoured =
-        DECLARATIONS.iter().flat_map(|declared| declared.aliases.iter().copied().chain([declared.key]));
+    let honoured = DECLARATIONS.iter().flat_map(|declared| [&[declared.key], declared.aliases].concat());
     let near =
         |real: &&str| *real != key && strsim::damerau_levenshtein(&folded, real) <= 1 + real.len() / 12;
     if key.len() > 256 {
