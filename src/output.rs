@@ -10,7 +10,7 @@ pub type Output = RowWriter<BufWriter<Stdout>>;
 pub struct FormatArgs {
     /// How to print rows
     #[arg(long, value_name = "table|csv|jsonl", default_value = "table", global = true)]
-    format: OutputFormat,
+    pub format: OutputFormat,
 }
 
 impl FormatArgs {

@@ -1,6 +1,8 @@
 //! SQL, as a client of a running node sees it.
 
 mod definitions;
+mod engines;
+mod lookups;
 mod queries;
 mod writes;
 

@@ -27,17 +27,25 @@ pub(crate) struct Inference {
 /// A table that holds an input's rows.
 #[derive(Debug)]
 pub struct Inferred {
-    /// Its columns and primary key.
+    /// Its columns and keys.
     pub definition: TableDefinition,
     /// For the user: each value that made text of a column which had another type until then.
     pub notes: Vec<String>,
 }
 
 impl Inferred {
-    pub(crate) fn new(fields: Vec<Field>, primary_key: &[String], notes: Vec<String>) -> Result<Self> {
+    pub(crate) fn new(
+        fields: Vec<Field>,
+        primary_key: &[String],
+        partition_key: &[String],
+        notes: Vec<String>,
+    ) -> Result<Self> {
         let primary_key =
             resolve_columns(&fields, primary_key).map_err(|error| error.context("primary key"))?;
-        Ok(Self { definition: TableDefinition::new(fields).primary_key(primary_key), notes })
+        let partition_key =
+            resolve_columns(&fields, partition_key).map_err(|error| error.context("partition key"))?;
+        let definition = TableDefinition::new(fields).primary_key(primary_key).partitioned_by(partition_key);
+        Ok(Self { definition, notes })
     }
 }
 
@@ -79,15 +87,24 @@ impl Inference {
         }
     }
 
-    /// Columns of the primary key cannot be `DOUBLE`, so they get an exact type.
-    pub fn finish(self, primary_key: &[String]) -> Result<Inferred> {
+    /// Columns of a key cannot be `DOUBLE`, so they get an exact type.
+    pub fn finish(self, primary_key: &[String], partition_key: &[String]) -> Result<Inferred> {
         if self.rows == 0 {
             return Err(Error::invalid("there are no rows to infer a table from; make it with CREATE TABLE"));
         }
-        let exact: Vec<usize> = primary_key.iter().filter_map(|name| self.columns.names.find(name)).collect();
+        let exact: Vec<usize> = primary_key
+            .iter()
+            .chain(partition_key)
+            .filter_map(|name| self.columns.names.find(name))
+            .collect();
         let mut fields: Vec<_> = self.columns.finish(&exact).into_iter().enumerate().collect();
         fields.sort_by_cached_key(|(position, _)| self.order.iter().position(|other| other == position));
-        Inferred::new(fields.into_iter().map(|(_, field)| field).collect(), primary_key, self.notes)
+        Inferred::new(
+            fields.into_iter().map(|(_, field)| field).collect(),
+            primary_key,
+            partition_key,
+            self.notes,
+        )
     }
 }
 

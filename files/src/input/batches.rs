@@ -1,6 +1,7 @@
 //! Gathers rows into batches, and checks each as the node will.
 
 use arrow::array::RecordBatch;
+use lough_common::merge::Form;
 use lough_common::{Changes, Error, Projection, Result, RowKind, Table, limits};
 
 use super::Sink;
@@ -12,6 +13,7 @@ const BATCH_CELLS: usize = 1 << 19;
 
 pub(super) struct Batches<'a> {
     table: &'a Table,
+    form: &'a Form,
     pub schema: Projection,
     pub columns: &'a mut Row,
     pub doubt: &'a mut Doubt,
@@ -26,18 +28,19 @@ pub(super) struct Batches<'a> {
 impl<'a> Batches<'a> {
     pub fn new(
         table: &'a Table,
+        form: &'a Form,
         columns: &'a mut Row,
         doubt: &'a mut Doubt,
         write: &'a mut dyn FnMut(Changes) -> Result<()>,
     ) -> Self {
         let fields = table.schema.highest_field_id().0 as usize + 1;
         let (schema, batch_rows) = (table.schema.for_writes(), BATCH_CELLS / fields);
-        Self { table, schema, columns, doubt, write, batch_rows, kinds: Vec::new(), lines: Vec::new() }
+        Self { table, form, schema, columns, doubt, write, batch_rows, kinds: Vec::new(), lines: Vec::new() }
     }
 
     /// Refuses rows that the table would refuse.
     pub fn check(&self, changes: &Changes) -> Result<()> {
-        changes.check(self.table)?;
+        changes.check_as(self.table, self.form)?;
         changes.check_sizes(self.table).map_err(|error| match self.largest_column(changes) {
             Some((bytes, name)) => Error::invalid(format!(
                 "{error}; its largest column is {name:?}, with {} KiB",
@@ -59,7 +62,13 @@ impl<'a> Batches<'a> {
     }
 
     pub fn write(&mut self, changes: Changes) -> Result<()> {
-        if changes.is_empty() { Ok(()) } else { (self.write)(changes) }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let written: Vec<usize> =
+            (0..changes.rows().num_columns()).filter(|&column| self.form.names(column)).collect();
+        let rows = changes.rows().project(&written)?;
+        (self.write)(changes.with_rows(rows))
     }
 }
 

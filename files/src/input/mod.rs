@@ -17,6 +17,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use lough_common::merge::Form;
 use lough_common::{Changes, Error, Result, Table};
 
 use self::batches::Batches;
@@ -45,6 +46,8 @@ pub struct Load {
     table: Arc<Table>,
     /// The table's columns, with the spellings that the check has settled.
     columns: Row,
+    /// Which of them are written.
+    form: Form,
 }
 
 impl Input {
@@ -71,21 +74,35 @@ impl Input {
     }
 
     /// Looks at every row, and returns a table that holds them without loss. A pipe is read to its end.
-    pub fn infer(&mut self, primary_key: &[String]) -> Result<Inferred> {
+    pub fn infer(&mut self, primary_key: &[String], partition_key: &[String]) -> Result<Inferred> {
         let file = self.source.spool()?;
         if self.options.format == Some(InputFormat::Parquet) {
-            return Inferred::new(parquet::fields(file)?, primary_key, Vec::new());
+            return Inferred::new(parquet::fields(file)?, primary_key, partition_key, Vec::new());
         }
         let mut inference = Inference::new(self.options.spelling());
         self.read_text(None, &mut inference)?;
-        inference.finish(primary_key)
+        inference.finish(primary_key, partition_key)
     }
 
     /// Checks that the table will take every row of a file. A pipe's rows are checked as they are read.
     pub fn check(self, table: Arc<Table>) -> Result<Load> {
+        self.check_as(table, Form::Whole)
+    }
+
+    /// Like [`Input::check`], for a write that changes only the columns of these names, which are matched as
+    /// a header is. The load's rows have those and the primary key's.
+    pub fn check_columns(self, table: Arc<Table>, names: &[String]) -> Result<Load> {
+        let all = Names::of(table.schema.fields());
+        let mut columns = names.iter().map(|name| all.position(name)).collect::<Result<Vec<_>>>()?;
+        columns.extend(table.schema.primary_key());
+        let form = Form::naming(&table, &columns)?;
+        self.check_as(table, form)
+    }
+
+    fn check_as(self, table: Arc<Table>, form: Form) -> Result<Load> {
         let columns = Row::new(table.schema.fields(), self.options.spelling());
-        let mut load = Load { input: self, table, columns };
-        if load.input.source.is_file() {
+        let mut load = Load { input: self, table, columns, form };
+        if load.is_file() {
             let mut doubt = Doubt::Defer;
             load.pass(&mut doubt, &mut |_| Ok(()))?;
             if doubt == Doubt::Deferred {
@@ -117,6 +134,18 @@ impl Load {
         &self.table
     }
 
+    /// The names of the columns that the rows have, unless those are all of the table's.
+    pub fn columns(&self) -> Option<Vec<&str>> {
+        let fields = self.table.schema.fields().iter().enumerate();
+        let written = fields.filter(|&(column, _)| self.form.names(column));
+        (self.form != Form::Whole).then(|| written.map(|(_, field)| field.name.as_str()).collect())
+    }
+
+    /// Whether the input has an end that is already known, and so has been checked whole.
+    pub fn is_file(&self) -> bool {
+        self.input.source.is_file()
+    }
+
     /// Hands the rows to `write`, in order and in batches. Rows of a pipe are handed over before
     /// more are waited for, and so are all the rows before a bad one. An error of `write` ends the load.
     ///
@@ -131,7 +160,7 @@ impl Load {
         write: &mut dyn FnMut(Changes) -> Result<()>,
     ) -> Result<Option<Titles>> {
         let input = &mut self.input;
-        let mut batches = Batches::new(&self.table, &mut self.columns, doubt, write);
+        let mut batches = Batches::new(&self.table, &self.form, &mut self.columns, doubt, write);
         if input.options.format == Some(InputFormat::Parquet) {
             return parquet::read(input.source.spool()?, &input.progress, &mut batches).map(|()| None);
         }

@@ -3,7 +3,7 @@ use lough_common::limits;
 use super::*;
 
 fn inferred(file: impl AsRef<[u8]>, primary_key: &[String]) -> Result<String> {
-    let fields = input(file, InputOptions::default())?.infer(primary_key)?.definition.fields;
+    let fields = input(file, InputOptions::default())?.infer(primary_key, &[])?.definition.fields;
     Ok(fields.iter().map(|field| field.data_type.to_string()).collect::<Vec<_>>().join("; "))
 }
 
@@ -52,7 +52,7 @@ fn a_csv_column_gets_a_type_that_loses_nothing() {
 fn the_last_row_counts() {
     let file = format!("id,code\n{}1,A\n", "1,2\n".repeat(1000));
     assert_eq!(inferred(&file, &[]).unwrap(), "BIGINT; STRING");
-    let notes = input(file, InputOptions::default()).unwrap().infer(&[]).unwrap().notes;
+    let notes = input(file, InputOptions::default()).unwrap().infer(&[], &[]).unwrap().notes;
     assert_eq!(notes, ["column \"code\" is STRING because of \"A\" on line 1002"]);
 }
 

@@ -65,7 +65,7 @@ fn loaded(content: impl AsRef<[u8]>, table: &Arc<Table>) -> String {
 /// What a file puts in the table that is inferred from it, as CSV.
 fn created(content: impl AsRef<[u8]>, options: InputOptions) -> Result<String> {
     let mut input = input(content, options)?;
-    let table = create(input.infer(&[])?.definition)?;
+    let table = create(input.infer(&[], &[])?.definition)?;
     Ok(print(load(input, &table)?.rows(), OutputFormat::Csv))
 }
 

@@ -53,6 +53,6 @@ fn exactly_the_rows_before_a_bad_one_are_written() {
 #[test]
 fn inference_keeps_a_pipe_for_the_load() {
     let (mut input, _) = pipe("id,city\n1,Oslo\n");
-    let table = create(input.infer(&[]).unwrap().definition).unwrap();
+    let table = create(input.infer(&[], &[]).unwrap().definition).unwrap();
     assert_eq!(print(load(input, &table).unwrap().rows(), OutputFormat::Csv), "id,city\n1,Oslo\n");
 }

@@ -31,7 +31,7 @@ use futures::TryStreamExt;
 use lough_common::Error;
 
 use crate::failure::{Failure, Result};
-use crate::tables::Sources;
+use crate::tables::{Sources, allow_lookups};
 use coercion::{COMMON_TYPES, ResultTypes};
 use numbers::EXACT_NUMBERS;
 use row_fields::RowFields;
@@ -83,8 +83,16 @@ impl Planner {
         Ok(SqlToRel::new(self).sql_to_expr(expression, columns, &mut PlannerContext::new())?)
     }
 
+    /// Runs the statement's main query. Nothing may read its tables after this.
     pub async fn run(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
-        Ok(execute_stream(self.state.create_physical_plan(&plan).await?, self.state.task_ctx())?)
+        let plan = self.state.optimize(&plan)?;
+        allow_lookups(&plan)?;
+        self.execute(&plan).await
+    }
+
+    async fn execute(&self, optimized: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let plan = self.state.query_planner().create_physical_plan(optimized, &self.state).await?;
+        Ok(execute_stream(plan, self.state.task_ctx())?)
     }
 
     /// The value of an expression that reads no column. Only one that does not fold costs a query.
@@ -99,7 +107,8 @@ impl Planner {
         {
             return Ok(value);
         }
-        let mut result = self.run(LogicalPlanBuilder::empty(true).project([expression])?.build()?).await?;
+        let plan = LogicalPlanBuilder::empty(true).project([expression])?.build()?;
+        let mut result = self.execute(&self.state.optimize(&plan)?).await?;
         while let Some(rows) = result.try_next().await? {
             if rows.num_rows() > 0 {
                 return Ok(ScalarValue::try_from_array(rows.column(0), 0)?);
@@ -129,7 +138,8 @@ impl Planner {
     }
 }
 
-fn needs_query(expression: &Expr) -> Result<bool> {
+/// Whether the expression has a subquery, an aggregate or a window.
+pub fn needs_query(expression: &Expr) -> Result<bool> {
     use Expr::{AggregateFunction, Exists, InSubquery, ScalarSubquery, SetComparison, WindowFunction};
     Ok(expression.exists(|part| {
         Ok(matches!(

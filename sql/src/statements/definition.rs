@@ -1,7 +1,7 @@
 //! Creates and drops databases and tables.
 
 use datafusion::common::TableReference;
-use lough_common::{ErrorKind, Field, TableDefinition};
+use lough_common::{ErrorKind, TableDefinition};
 
 use super::Call;
 use crate::failure::Result;
@@ -41,13 +41,6 @@ impl Call {
             }
             Err(error) => Err(self.catalog.suggest_spelling(error, &name.database, None).await),
         }
-    }
-
-    pub(super) async fn add_columns(&self, name: &TableReference, fields: Vec<Field>) -> Result<String> {
-        let table = self.catalog.table(&self.catalog.name(name)?).await?;
-        let alterations = fields.into_iter().map(lough_common::Alteration::add).collect();
-        self.catalog.client.alter_table(&table.name, alterations).await?;
-        Ok(format!("table {} altered", table.name))
     }
 
     pub(super) async fn drop_table(&self, name: &TableReference, if_exists: bool) -> Result<String> {

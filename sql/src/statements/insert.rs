@@ -1,14 +1,16 @@
 //! `INSERT`.
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::concat;
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{concat, take};
 use datafusion::common::ScalarValue;
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
 use futures::TryStreamExt;
+use lough_client::Transaction;
 use lough_common::Field;
 
 use super::assign::assign;
+use super::partitions::{partition_fields, partition_values};
 use super::{Call, counted, written_columns};
 use crate::failure::{Failure, Result};
 use crate::planning::Planner;
@@ -18,34 +20,63 @@ use crate::syntax::Insert;
 const VALUES_PER_WRITE: usize = 4096;
 
 impl Call {
-    pub(super) async fn insert(&self, mut insert: Insert, reads: Vec<TableReference>) -> Result<String> {
-        let table = self.catalog.table(&self.catalog.name(&insert.table)?).await?;
+    pub(super) async fn insert(&self, insert: Insert, reads: Vec<TableReference>) -> Result<String> {
+        let Insert { table, partition, columns, mut source } = insert;
+        let table = self.catalog.table(&self.catalog.name(&table)?).await?;
+        let planner = Planner::new(&self.state, self.catalog.open(reads, Some(&table)).await);
+        partition_fields(&table, partition.iter().map(|(name, _)| name))?;
+        let fixed = partition.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        let fixed = partition_values(&planner, &table, fixed).await?;
+
         let all = table.schema.fields();
-        let fields: Vec<&Field> = match &insert.columns[..] {
-            [] => all.iter().collect(),
-            names => written_columns(&table, names)?.into_iter().map(|column| &all[column]).collect(),
+        let fixed_names = || fixed.iter().map(|(field, _)| &field.name);
+        let fields: Vec<&Field> = match &columns[..] {
+            [] => all.iter().filter(|field| fixed_names().all(|name| *name != field.name)).collect(),
+            names => {
+                let written = written_columns(&table, names.iter().chain(fixed_names()))?;
+                written[..names.len()].iter().map(|&column| &all[column]).collect()
+            }
         };
-        let planner = self.planner(reads).await;
-        let mut transaction = self.catalog.client.begin(&table).await?;
-        let mut count = 0;
-        if let Some(rows) = take_values(&mut insert.source) {
-            count = rows.len();
+        let transaction = self.catalog.client.begin(&table).await?;
+        let mut writer = Writer { transaction, fixed, count: 0 };
+        if let Some(rows) = take_values(&mut source) {
             let mut rows = rows.into_iter();
             while rows.len() > 0 {
                 let part = rows.by_ref().take(VALUES_PER_WRITE).collect();
-                transaction.write(evaluate(&planner, part, &fields).await?).await?;
+                writer.write(evaluate(&planner, part, &fields).await?).await?;
             }
         } else {
-            let mut result = planner.run(planner.query(insert.source)?.build()?).await?;
+            let mut result = planner.run(planner.query(source)?.build()?).await?;
             // Columns of the wrong number or type are an error even if no row comes.
-            fit(&RecordBatch::new_empty(result.schema()), &fields)?;
+            writer.write(fit(&RecordBatch::new_empty(result.schema()), &fields)?).await?;
             while let Some(rows) = result.try_next().await? {
-                count += rows.num_rows();
-                transaction.write(fit(&rows, &fields)?).await?;
+                writer.write(fit(&rows, &fields)?).await?;
             }
         }
-        transaction.commit().await?;
-        Ok(format!("{} inserted", counted(count, "row")))
+        writer.transaction.commit().await?;
+        Ok(format!("{} inserted", counted(writer.count, "row")))
+    }
+}
+
+/// Stages rows in the order that it gets them, which is the order in which they are merged. With a primary
+/// key, the columns that they lack keep their values.
+struct Writer<'a> {
+    transaction: Transaction,
+    /// The values that `PARTITION` gives every row.
+    fixed: Vec<(&'a Field, ArrayRef)>,
+    count: usize,
+}
+
+impl Writer<'_> {
+    async fn write(&mut self, rows: RecordBatch) -> Result<()> {
+        let given = rows.schema_ref().fields().iter().map(|field| field.name());
+        let mut columns: Vec<_> = given.zip(rows.columns().iter().cloned()).collect();
+        for (field, value) in &self.fixed {
+            columns.push((&field.name, take(value, &UInt32Array::from_value(0, rows.num_rows()), None)?));
+        }
+        let rows = RecordBatch::try_from_iter(columns)?;
+        self.count += rows.num_rows();
+        Ok(self.transaction.write_columns(rows).await?)
     }
 }
 
@@ -54,6 +85,7 @@ fn take_values(query: &mut Query) -> Option<Vec<Vec<Expr>>> {
     let bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
     match &mut *query.body {
         SetExpr::Values(values) if bare => Some(values.rows.drain(..).map(|row| row.content).collect()),
+        SetExpr::Query(query) if bare => take_values(query),
         _ => None,
     }
 }

@@ -1,9 +1,12 @@
 //! Runs the statements of one call.
 
+mod alter;
 mod assign;
 mod definition;
 mod insert;
 mod modify;
+mod moved_keys;
+mod partitions;
 mod procedure;
 mod show;
 
@@ -51,9 +54,13 @@ impl Call {
             Statement::CreateTable { name, definition, if_not_exists } => {
                 self.create_table(&name, definition, if_not_exists).await
             }
-            Statement::AddColumns { name, fields } => self.add_columns(&name, fields).await,
+            Statement::AlterTable { name, if_exists, changes } => {
+                self.alter_table(&name, if_exists, changes).await
+            }
             Statement::DropTable { name, if_exists } => self.drop_table(&name, if_exists).await,
-            Statement::Call { procedure, table } => self.call_procedure(procedure, &table).await,
+            Statement::Call { procedure, arguments } => {
+                self.call_procedure(procedure, arguments, reads).await
+            }
             Statement::Insert(insert) => self.insert(insert, reads).await,
             Statement::Update { rows, assignments } => self.update(rows, assignments, reads).await,
             Statement::Delete { rows } => self.delete(rows, reads).await,
@@ -76,9 +83,9 @@ impl Call {
         summary.map(Some)
     }
 
-    /// Fixes the moment at which the statement sees its tables.
+    /// Opens the tables that the statement reads.
     async fn planner(&self, reads: Vec<TableReference>) -> Planner {
-        Planner::new(&self.state, self.catalog.open(reads).await)
+        Planner::new(&self.state, self.catalog.open(reads, None).await)
     }
 }
 

@@ -1,4 +1,4 @@
-//! `UPDATE` and `DELETE`: a query for the rows, whose result is written back.
+//! `UPDATE` and `DELETE`: a query for the rows, whose result is written back past the merge engine.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use lough_common::{Changes, RowKind, Table};
 
 use super::assign::assign;
+use super::moved_keys::MovedKeys;
 use super::{Call, counted, written_columns};
 use crate::failure::{Failure, Result};
 use crate::planning::Planner;
@@ -30,12 +31,7 @@ impl Call {
         let mut columns: Vec<Written> =
             (0..table.schema.fields().len()).map(|column| (column, None)).collect();
         let positions = written_columns(&table, assignments.iter().map(|(name, _)| name))?;
-        for (column, (name, value)) in positions.into_iter().zip(assignments) {
-            if table.schema.primary_key().contains(&column) {
-                return Err(Failure::invalid(format!(
-                    "`{name}` is in the primary key, which cannot be updated; insert the new row and delete the old one"
-                )));
-            }
+        for (column, (_, value)) in positions.into_iter().zip(assignments) {
             columns[column].1 = Some(value);
         }
         let count = self.write_back(&table, rows, columns, RowKind::UpdateAfter, reads).await?;
@@ -65,13 +61,22 @@ impl Call {
         &self,
         table: &Arc<Table>,
         rows: Selection,
-        columns: Vec<Written>,
+        mut columns: Vec<Written>,
         kind: RowKind,
         reads: Vec<TableReference>,
     ) -> Result<usize> {
         // Other writers are held back before the table is read, or a write in between would be undone.
         let mut transaction = self.catalog.client.begin_exclusive(table).await?;
-        let planner = self.planner(reads).await;
+        let planner = Planner::new(&self.state, self.catalog.open(reads, Some(table)).await);
+
+        // Where the key is set, the query also gives each row's old key, after the columns to write.
+        let (key, width) = (table.schema.primary_key(), columns.len());
+        let sets_key = columns.iter().any(|(column, value)| value.is_some() && key.contains(column));
+        let mut moved =
+            sets_key.then(|| MovedKeys::new(table, &self.state.runtime_env().memory_pool)).transpose()?;
+        if sets_key {
+            columns.extend(key.iter().map(|&column| (column, None)));
+        }
 
         let mut plan = planner.scan(rows.table)?;
         if let Some(alias) = rows.alias {
@@ -83,7 +88,7 @@ impl Call {
         }
         let fields = table.schema.fields();
         let targets: Vec<_> =
-            columns.iter().map(|(column, value)| (&fields[*column], value.is_some())).collect();
+            columns[..width].iter().map(|(column, value)| (&fields[*column], value.is_some())).collect();
         let values = columns
             .into_iter()
             .map(|(column, value)| value_of(&planner, &schema, &fields[column].name, value));
@@ -105,7 +110,14 @@ impl Call {
         let mut count = 0;
         while let Some(rows) = result.try_next().await? {
             count += rows.num_rows();
-            transaction.write(changes(&rows)?).await?;
+            let changes = changes(&rows)?;
+            if let Some(moved) = &mut moved {
+                moved.note(&rows.columns()[width..], changes.rows().project(key)?.columns())?;
+            }
+            transaction.overwrite(changes).await?;
+        }
+        if let Some(moved) = moved {
+            moved.settle(&self.catalog.client, &mut transaction).await?;
         }
         transaction.commit().await?;
         Ok(count)

@@ -1,29 +1,116 @@
 //! `CALL sys.…`.
 
-use datafusion::common::TableReference;
+use std::sync::Arc;
 
-use super::Call;
-use crate::failure::Result;
-use crate::syntax::Procedure;
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use datafusion::common::{ScalarValue, TableReference};
+use lough_common::{DataType, Field, Table, TableName};
+
+use super::assign::assign;
+use super::{Call, counted};
+use crate::failure::{Failure, Result};
+use crate::syntax::{Arguments, Procedure};
 
 impl Call {
-    /// `table` is the argument's text: `database.table`, or a table of the current database.
-    pub(super) async fn call_procedure(&self, procedure: Procedure, table: &str) -> Result<String> {
-        let reference = match table.split_once('.') {
-            Some((database, table)) => TableReference::partial(database, table),
-            None => TableReference::bare(table),
-        };
-        let name = self.catalog.name(&reference)?;
-        let name = &self.catalog.table(&name).await?.name;
-        Ok(match procedure {
-            Procedure::Tier => match self.tiering.tier(name).await? {
+    pub(super) async fn call_procedure(
+        &self,
+        procedure: Procedure,
+        arguments: Arguments,
+        reads: Vec<TableReference>,
+    ) -> Result<String> {
+        let planner = self.planner(reads).await;
+        let mut given = Given(Vec::new());
+        for (name, value) in arguments {
+            given.0.push((name, planner.value(value).await?));
+        }
+        let table = self.named_table(&given.required_text("table")?).await?;
+        let name = &table.name;
+        match procedure {
+            Procedure::Tier => Ok(match self.tiering.tier(name).await? {
                 Some(snapshot) => format!("{name} tiered to snapshot {snapshot}"),
                 None => format!("{name} has nothing to tier"),
-            },
-            Procedure::Compact => match self.tiering.compact(name).await? {
-                Some(snapshot) => format!("{name} compacted in snapshot {snapshot}"),
-                None => format!("{name} has nothing to compact"),
-            },
+            }),
+            Procedure::Compact => self.compact(name, given).await,
+            Procedure::Rescale => self.rescale(&table, given).await,
+        }
+    }
+
+    /// `text` is `database.table`, or a table of the current database.
+    async fn named_table(&self, text: &str) -> Result<Arc<Table>> {
+        let reference = match text.split_once('.') {
+            Some((database, table)) => TableReference::partial(database, table),
+            None => TableReference::bare(text),
+        };
+        self.catalog.table(&self.catalog.name(&reference)?).await
+    }
+
+    async fn compact(&self, name: &TableName, mut given: Given) -> Result<String> {
+        given.accept("order_strategy", "none");
+        given.accept("compact_strategy", "full");
+        given.finish("leave it out, to compact the whole table fully")?;
+        Ok(match self.tiering.compact(name).await? {
+            Some(snapshot) => format!("{name} compacted in snapshot {snapshot}"),
+            None => format!("{name} has nothing to compact"),
         })
     }
+
+    async fn rescale(&self, table: &Table, mut given: Given) -> Result<String> {
+        let count = given.take("bucket_num").unwrap_or(ScalarValue::Null);
+        given.finish("leave it out: all of a table's partitions are rescaled together")?;
+        let count = assign(&count.to_array()?, &Field::new("bucket_num", DataType::BigInt)).ok();
+        let count = count.and_then(|count| count.as_primitive::<Int64Type>().iter().next()?);
+        let count = count.and_then(|count| u32::try_from(count).ok()).ok_or_else(|| {
+            Failure::invalid(format!(
+                "`bucket_num` must be a count of buckets, above the {} there are",
+                table.bucket_count
+            ))
+        })?;
+        let table = self.catalog.client.rescale(&table.name, count).await?;
+        Ok(format!("{} has {}", table.name, counted(table.bucket_count as usize, "bucket")))
+    }
+}
+
+/// The values of the arguments that the procedure has yet to take.
+struct Given(Vec<(&'static str, ScalarValue)>);
+
+impl Given {
+    fn take(&mut self, name: &str) -> Option<ScalarValue> {
+        Some(self.0.remove(self.0.iter().position(|(given, _)| *given == name)?).1)
+    }
+
+    fn text(&mut self, name: &str) -> Result<Option<String>> {
+        let Some(value) = self.take(name).filter(|value| !is_placeholder(value)) else { return Ok(None) };
+        let text = value.try_as_str().flatten();
+        let text =
+            text.ok_or_else(|| Failure::invalid(format!("`{name}` is text; put {value} in single quotes")))?;
+        Ok(Some(text.into()))
+    }
+
+    fn required_text(&mut self, name: &str) -> Result<String> {
+        self.text(name)?.ok_or_else(|| Failure::invalid(format!("`{name}` is empty; give it a value")))
+    }
+
+    /// Takes an argument if it asks for what is done in any case.
+    fn accept(&mut self, name: &str, usual: &str) {
+        let is_usual = |value: &ScalarValue| {
+            value.try_as_str().flatten().is_some_and(|text| text.eq_ignore_ascii_case(usual))
+        };
+        self.0.retain(|(given, value)| *given != name || !is_usual(value));
+    }
+
+    /// Refuses any argument that is left.
+    fn finish(self, remedy: &str) -> Result<()> {
+        match self.0.iter().find(|(_, value)| !is_placeholder(value)) {
+            Some((name, value)) => {
+                Err(Failure::unsupported(format!("the argument {name} => '{value}'"), remedy))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// A call by position skips an argument with `''` or `NULL`.
+fn is_placeholder(value: &ScalarValue) -> bool {
+    value.is_null() || value.try_as_str() == Some(Some(""))
 }

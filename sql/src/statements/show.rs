@@ -11,6 +11,7 @@ use lough_common::Field;
 use super::Call;
 use crate::failure::Result;
 use crate::syntax::{Pattern, spell_create_table};
+use crate::tables::Description;
 
 impl Call {
     pub(super) async fn show_databases(&self, pattern: Option<Pattern>) -> Result<()> {
@@ -28,24 +29,29 @@ impl Call {
     }
 
     pub(super) async fn describe(&self, name: &TableReference) -> Result<()> {
-        let (table, leading) = self.catalog.describe(name).await?;
-        let fields = || leading.iter().chain(table.schema.fields());
+        let Description { fields, primary_key, partition_key } = self.catalog.describe(name).await?;
         let text =
-            |value: fn(&Field) -> Option<String>| Arc::new(fields().map(value).collect::<StringArray>());
-        // In a changelog, a key has many rows.
-        let key = if leading.is_empty() { table.schema.primary_key() } else { &[] };
-        let in_key: BooleanArray = fields().enumerate().map(|(column, _)| key.contains(&column)).collect();
-        let columns: [(&str, ArrayRef); 5] = [
+            |value: fn(&Field) -> Option<String>| Arc::new(fields.iter().map(value).collect::<StringArray>());
+        let among = |key: &[usize]| {
+            Arc::new((0..fields.len()).map(|column| key.contains(&column)).collect::<BooleanArray>())
+        };
+        let columns: [(&str, ArrayRef); 6] = [
             ("name", text(|field| Some(field.name.clone()))),
             ("type", text(|field| Some(field.data_type.to_string()))),
-            ("nullable", Arc::new(fields().map(|field| field.nullable).collect::<BooleanArray>())),
-            ("primary_key", Arc::new(in_key)),
+            ("nullable", Arc::new(fields.iter().map(|field| field.nullable).collect::<BooleanArray>())),
+            ("primary_key", among(&primary_key)),
+            ("partition_key", among(&partition_key)),
             ("comment", text(|field| field.comment.clone())),
         ];
         self.output.rows(RecordBatch::try_from_iter(columns)?).await
     }
 
-    async fn list(&self, heading: &str, lines: Vec<String>, pattern: Option<Pattern>) -> Result<()> {
+    pub(super) async fn list(
+        &self,
+        heading: &str,
+        lines: Vec<String>,
+        pattern: Option<Pattern>,
+    ) -> Result<()> {
         let mut lines: ArrayRef = Arc::new(StringArray::from(lines));
         if let Some(Pattern { text, negated }) = pattern {
             let keep = if negated { nlike } else { like }(&lines, &StringArray::new_scalar(text))?;

@@ -3,18 +3,22 @@
 
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{
-    self, AssignmentTarget, Expr, FromTable, ObjectName, Query, TableFactor, TableObject, TableWithJoins,
+    self, AssignmentTarget, Expr, FromTable, ObjectName, Query, TableFactor, TableWithJoins,
 };
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::Statement;
 use super::tree::{Walk, table_reference};
+use super::{Statement, partition, tokens};
 use crate::failure::{Failure, Result, refuse_clauses};
 
 #[derive(Debug)]
 pub struct Insert {
     pub table: TableReference,
-    /// Empty for all of the table's.
+    /// The columns that `PARTITION` names, and the values that it fixes.
+    pub partition: Vec<(String, Option<Expr>)>,
+    /// Empty for all of the table's that `partition` gives no value.
     pub columns: Vec<String>,
     pub source: Box<Query>,
 }
@@ -27,39 +31,55 @@ pub struct Selection {
     pub condition: Option<Box<Expr>>,
 }
 
+/// An `UPDATE` or a `DELETE`, from its first word.
 pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     match parser.parse_statement()? {
-        ast::Statement::Insert(parsed) => insert(parsed, walk),
         ast::Statement::Update(parsed) => update(parsed, walk),
         ast::Statement::Delete(parsed) => delete(parsed, walk),
-        _ => Err(Failure::invalid("this is not an INSERT, an UPDATE or a DELETE")),
+        _ => Err(Failure::invalid("this is not an UPDATE or a DELETE")),
     }
 }
 
-fn insert(insert: ast::Insert, walk: &mut Walk) -> Result<Statement> {
-    if insert.on.is_some() || insert.or.is_some() || insert.ignore || insert.replace_into {
-        let remedy = "a plain INSERT replaces the row that has the same primary key";
-        return Err(Failure::unsupported("ON CONFLICT, or any other rule for conflicts,", remedy));
+/// Everything after `INSERT`. The parser's own rule takes no columns after `PARTITION`, where Flink has them.
+pub fn parse_insert(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
+    refuse_insert_clause(parser)?;
+    let _ = parser.parse_keyword(Keyword::INTO);
+    let _ = parser.parse_keyword(Keyword::TABLE);
+    let table = table_reference(&parser.parse_object_name(false)?)?;
+    let (mut columns, mut partition) = (column_list(parser)?, Vec::new());
+    if parser.parse_keyword(Keyword::PARTITION) {
+        partition = partition::parse_columns(parser, walk)?;
+        if columns.is_empty() {
+            columns = column_list(parser)?;
+        }
     }
-    refuse_clauses(&[
-        ("OVERWRITE", insert.overwrite),
-        ("PARTITION", insert.partitioned.is_some() || !insert.after_columns.is_empty()),
-        ("RETURNING", insert.returning.is_some()),
-        ("OUTPUT", insert.output.is_some()),
-        ("a priority", insert.priority.is_some()),
-        ("an alias in INSERT", insert.table_alias.is_some() || insert.insert_alias.is_some()),
-        ("SETTINGS", insert.settings.is_some()),
-        ("FORMAT", insert.format_clause.is_some()),
-    ])?;
-    let (TableObject::TableName(table), Some(mut source)) = (insert.table, insert.source) else {
-        return Err(Failure::unsupported(
-            "this form of INSERT",
-            "write INSERT INTO a table, then VALUES or a SELECT",
-        ));
-    };
+    let mut source = parser.parse_query()?;
+    refuse_insert_clause(parser)?;
     walk.check(&mut source)?;
-    let columns = insert.columns.iter().map(column_name).collect::<Result<_>>()?;
-    Ok(Statement::Insert(Insert { table: table_reference(&table)?, columns, source }))
+    Ok(Statement::Insert(Insert { table, partition, columns, source }))
+}
+
+fn refuse_insert_clause(parser: &Parser) -> Result<()> {
+    match tokens::peek_word(parser).as_deref() {
+        Some("ON" | "OR" | "IGNORE") => Err(Failure::unsupported(
+            "ON CONFLICT, or any other rule for conflicts,",
+            "a plain INSERT merges a row into the one that has its primary key",
+        )),
+        Some(clause @ ("OVERWRITE" | "RETURNING")) => Err(Failure::unsupported(clause, "remove it")),
+        _ => Ok(()),
+    }
+}
+
+/// Names in brackets, unless the brackets hold the query.
+fn column_list(parser: &mut Parser) -> Result<Vec<String>> {
+    let [open, first, second] = parser.peek_tokens_ref().map(|token| &token.token);
+    let is_name =
+        matches!(first, Token::Word(_)) && matches!(second, Token::Comma | Token::RParen | Token::Period);
+    if *open != Token::LParen || !is_name {
+        return Ok(Vec::new());
+    }
+    let name = |parser: &mut Parser| parser.parse_object_name(false);
+    parser.parse_parenthesized(|parser| parser.parse_comma_separated(name))?.iter().map(column_name).collect()
 }
 
 fn update(update: ast::Update, walk: &mut Walk) -> Result<Statement> {

@@ -11,6 +11,10 @@ use super::tokens::{self, spell_name, spell_text};
 use super::types;
 use crate::failure::{Failure, Result};
 
+/// Paimon takes a table's keys from these options too. For Spark it has no other way to name a primary key.
+pub const PRIMARY_KEY: &str = "primary-key";
+pub const PARTITION: &str = "partition";
+
 /// Everything after the table's name.
 pub fn parse_definition(parser: &mut Parser) -> Result<TableDefinition> {
     refuse_table_clause(parser)?;
@@ -23,47 +27,93 @@ pub fn parse_definition(parser: &mut Parser) -> Result<TableDefinition> {
         }
     }
     parser.expect_token(&Token::RParen)?;
-    if parser.parse_keyword(Keyword::COMMENT) {
-        definition.comment = Some(tokens::text(parser)?);
-    }
-    if parser.parse_keyword(Keyword::WITH) {
-        definition.options = options(parser)?;
+    loop {
+        if definition.comment.is_none() && parser.parse_keyword(Keyword::COMMENT) {
+            definition.comment = Some(tokens::text(parser)?);
+        } else if definition.partition_key.is_empty()
+            && parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY])
+        {
+            partitioned_by(parser, &mut definition)?;
+        } else if definition.options.is_empty()
+            && parser.parse_one_of_keywords(&[Keyword::WITH, Keyword::TBLPROPERTIES]).is_some()
+        {
+            definition.options = options(parser)?;
+        } else if parser.parse_keyword(Keyword::USING) {
+            let format = tokens::name(parser)?;
+            if !format.eq_ignore_ascii_case("paimon") {
+                return Err(Failure::unsupported(
+                    format!("USING {format}"),
+                    "a table's lake is Paimon, so remove it",
+                ));
+            }
+        } else {
+            break;
+        }
     }
     refuse_table_clause(parser)?;
+    key_from_option(&mut definition.options, PRIMARY_KEY, &mut definition.primary_key)?;
+    key_from_option(&mut definition.options, PARTITION, &mut definition.partition_key)?;
     Ok(definition)
 }
 
-/// What follows `ALTER TABLE t ADD`: `[COLUMN] column`, or columns in brackets.
-pub fn added_columns(parser: &mut Parser) -> Result<Vec<Field>> {
-    let _ = parser.parse_one_of_keywords(&[Keyword::COLUMN, Keyword::COLUMNS]);
-    let (mut added, bracketed) = (TableDefinition::default(), parser.consume_token(&Token::LParen));
-    element(parser, &mut added)?;
-    while bracketed && !parser.consume_token(&Token::RParen) {
-        parser.expect_token(&Token::Comma)?;
-        element(parser, &mut added)?;
+/// Names of columns. Spark may also declare a column here, which then comes after the others.
+fn partitioned_by(parser: &mut Parser, definition: &mut TableDefinition) -> Result<()> {
+    parser.expect_token(&Token::LParen)?;
+    loop {
+        let name = tokens::name(parser)?;
+        match parser.peek_token_ref().token {
+            Token::LParen => {
+                return Err(Failure::unsupported(
+                    format!("PARTITIONED BY {name}(...)"),
+                    "write that value to a column, and name the column",
+                ));
+            }
+            Token::Word(_) => {
+                parser.prev_token();
+                column(parser, definition)?;
+            }
+            _ => {}
+        }
+        definition.partition_key.push(name);
+        if !parser.consume_token(&Token::Comma) {
+            return Ok(parser.expect_token(&Token::RParen).map(drop)?);
+        }
     }
-    if !added.primary_key.is_empty() {
-        return Err(Failure::unsupported(
-            "adding a primary key",
-            "create a new table, and INSERT INTO it from this one",
-        ));
+}
+
+fn key_from_option(
+    options: &mut BTreeMap<String, String>,
+    option: &str,
+    key: &mut Vec<String>,
+) -> Result<()> {
+    let Some(names) = options.remove(option) else { return Ok(()) };
+    let names: Vec<String> = names.split(',').map(|name| name.trim().into()).collect();
+    if !key.is_empty() && *key != names {
+        return Err(Failure::invalid(format!(
+            "the option '{option}' names other columns than the clause does; keep one"
+        )));
     }
-    Ok(added.fields)
+    *key = names;
+    Ok(())
 }
 
 /// The statement that makes this table again.
 pub fn spell_create_table(table: &Table) -> String {
     let fields = table.schema.fields();
     let mut elements: Vec<String> = fields.iter().map(types::spell_field).collect();
+    let names = |columns: &[usize]| {
+        columns.iter().map(|&column| spell_name(&fields[column].name)).collect::<Vec<_>>().join(", ")
+    };
     if table.is_keyed() {
-        let key: Vec<_> =
-            table.schema.primary_key().iter().map(|&column| spell_name(&fields[column].name)).collect();
-        elements.push(format!("PRIMARY KEY ({}) NOT ENFORCED", key.join(", ")));
+        elements.push(format!("PRIMARY KEY ({}) NOT ENFORCED", names(table.schema.primary_key())));
     }
     let (database, name) = (spell_name(&table.name.database), spell_name(&table.name.table));
     let mut statement = format!("CREATE TABLE {database}.{name} (\n  {}\n)", elements.join(",\n  "));
     if let Some(comment) = &table.comment {
         statement += &format!(" COMMENT {}", spell_text(comment));
+    }
+    if !table.partition_key.is_empty() {
+        statement += &format!(" PARTITIONED BY ({})", names(&table.partition_key));
     }
     let options = table.options.given().iter();
     let options: Vec<_> =
@@ -76,7 +126,8 @@ pub fn spell_create_table(table: &Table) -> String {
 
 fn refuse_table_clause(parser: &Parser) -> Result<()> {
     let (clause, remedy) = match tokens::peek_word(parser).as_deref() {
-        Some("PARTITIONED" | "PARTITION") => ("PARTITIONED BY", "remove it"),
+        Some("PARTITION") => ("PARTITION BY", "write PARTITIONED BY"),
+        Some("LOCATION") => ("LOCATION", "a table's lake is in the node's warehouse, so remove it"),
         Some("DISTRIBUTED") => ("DISTRIBUTED BY", "set the options 'bucket' and 'bucket-key'"),
         Some("LIKE") => ("CREATE TABLE LIKE", "start from what SHOW CREATE TABLE gives"),
         Some("AS") => ("CREATE TABLE AS", "create the table, and then INSERT INTO it with the SELECT"),
@@ -86,7 +137,7 @@ fn refuse_table_clause(parser: &Parser) -> Result<()> {
 }
 
 /// A column or a constraint.
-fn element(parser: &mut Parser, definition: &mut TableDefinition) -> Result<()> {
+pub fn element(parser: &mut Parser, definition: &mut TableDefinition) -> Result<()> {
     if parser.parse_keywords(&[Keyword::PRIMARY, Keyword::KEY]) {
         let columns = parser.parse_parenthesized(|parser| parser.parse_comma_separated(tokens::name))?;
         return primary_key(parser, columns, definition);
@@ -144,7 +195,7 @@ fn column(parser: &mut Parser, definition: &mut TableDefinition) -> Result<()> {
 
 fn primary_key(parser: &mut Parser, columns: Vec<String>, definition: &mut TableDefinition) -> Result<()> {
     if parser.peek_keyword(Keyword::ENFORCED) {
-        let remedy = "write NOT ENFORCED: a row replaces the one that has its key";
+        let remedy = "write NOT ENFORCED: a row is merged into the one that has its key";
         return Err(Failure::unsupported("an ENFORCED key", remedy));
     }
     let _ = parser.parse_keywords(&[Keyword::NOT, Keyword::ENFORCED]);
@@ -154,7 +205,8 @@ fn primary_key(parser: &mut Parser, columns: Vec<String>, definition: &mut Table
     Ok(())
 }
 
-fn options(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
+/// `('key' = 'value', ...)`.
+pub fn options(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
     let option = |parser: &mut Parser| {
         let key = option_text(parser)?;
         parser.expect_token(&Token::Eq)?;

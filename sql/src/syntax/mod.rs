@@ -4,10 +4,13 @@
 //! same tokens, because Flink's DDL is not among that parser's dialects. Whatever comes out of this
 //! module is within the [limits](crate::limits), and has no clause that would be ignored.
 
+mod alter_table;
+mod call;
 mod changes;
 mod column_names;
 mod create_table;
 mod dialect;
+mod partition;
 mod statement;
 mod tokens;
 mod tree;
@@ -20,10 +23,13 @@ use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use lough_common::{DataType, Field, TableDefinition};
+use lough_common::{DataType, TableDefinition};
 
+pub use alter_table::Change;
+pub use call::{Arguments, Procedure};
 pub use changes::{Insert, Selection};
 pub use create_table::spell_create_table;
+pub use partition::PartitionSpec;
 pub use tokens::is_complete;
 pub use tree::has_nanoseconds;
 
@@ -43,13 +49,13 @@ pub enum Statement {
     DropDatabase { name: String, if_exists: bool, cascade: bool },
     Use { database: String },
     CreateTable { name: TableReference, definition: TableDefinition, if_not_exists: bool },
-    AddColumns { name: TableReference, fields: Vec<Field> },
+    AlterTable { name: TableReference, if_exists: bool, changes: Vec<Change> },
     DropTable { name: TableReference, if_exists: bool },
     ShowDatabases { like: Option<Pattern> },
     ShowTables { database: Option<String>, like: Option<Pattern> },
     ShowCreateTable { name: TableReference },
     Describe { name: TableReference },
-    Call { procedure: Procedure, table: String },
+    Call { procedure: Procedure, arguments: Arguments },
     Query { query: Box<Query>, explain: Option<Explain> },
     Insert(Insert),
     Update { rows: Selection, assignments: Vec<(String, Expr)> },
@@ -68,12 +74,6 @@ pub struct Explain {
 pub struct Pattern {
     pub text: String,
     pub negated: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Procedure {
-    Tier,
-    Compact,
 }
 
 /// Every statement in the text, or the first error.

@@ -7,11 +7,11 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::tree::{Walk, table_reference};
-use super::{Explain, Pattern, Procedure, Statement, changes, create_table, tokens};
+use super::{Explain, Pattern, Statement, alter_table, call, changes, create_table, tokens};
 use crate::failure::{Failure, Result};
 
 const STATEMENTS: &str =
-    "a statement (SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, USE, SHOW, DESCRIBE, EXPLAIN or CALL)";
+    "a statement (SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, USE, SHOW, DESCRIBE, EXPLAIN or CALL)";
 
 pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     if starts_query(parser) {
@@ -20,7 +20,8 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     let word = tokens::peek_word(parser).unwrap_or_default();
     let token = parser.next_token();
     let remedy = match word.as_str() {
-        "INSERT" | "UPDATE" | "DELETE" => {
+        "INSERT" => return changes::parse_insert(parser, walk),
+        "UPDATE" | "DELETE" => {
             parser.prev_token();
             return changes::parse(parser, walk);
         }
@@ -34,30 +35,26 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
             return Ok(Statement::Describe { name: table_name(parser)? });
         }
         "EXPLAIN" => return explain(parser, walk),
-        "CALL" => return call(parser),
+        "CALL" => return call::parse(parser, walk),
         "COPY" | "LOAD" => {
             "SQL cannot reach the node's files, so use `lough produce` and `lough sql --format csv`"
         }
         "SET" | "RESET" => "SQL has no settings",
         "BEGIN" | "START" | "COMMIT" | "ROLLBACK" => "each statement is all or nothing by itself",
         "TRUNCATE" => "use DELETE, or drop the table and create it again",
-        "MERGE" | "UPSERT" | "REPLACE" => "INSERT replaces the row that has the same primary key",
+        "MERGE" | "UPSERT" | "REPLACE" => "INSERT merges a row into the one that has its primary key",
         _ => return Ok(parser.expected(STATEMENTS, token)?),
     };
     Err(Failure::unsupported(word, remedy))
 }
 
 fn alter(parser: &mut Parser) -> Result<Statement> {
-    if parser.parse_keyword(Keyword::TABLE) {
-        let name = table_name(parser)?;
-        if parser.parse_keyword(Keyword::ADD) {
-            return Ok(Statement::AddColumns { name, fields: create_table::added_columns(parser)? });
-        }
+    if !parser.parse_keyword(Keyword::TABLE) {
+        return Err(Failure::unsupported("ALTER of anything but a table", "write ALTER TABLE"));
     }
-    Err(Failure::unsupported(
-        "an ALTER that does not ADD columns",
-        "create a new table, and INSERT INTO it from this one",
-    ))
+    let if_exists = parser.parse_keywords(&[Keyword::IF, Keyword::EXISTS]);
+    let name = table_name(parser)?;
+    alter_table::parse(parser, name, if_exists)
 }
 
 fn starts_query(parser: &Parser) -> bool {
@@ -155,28 +152,4 @@ fn explain(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
         ));
     }
     Ok(Statement::Query { query: query(parser, walk)?, explain: Some(Explain { analyze, verbose }) })
-}
-
-fn call(parser: &mut Parser) -> Result<Statement> {
-    let name = table_name(parser)?;
-    let in_sys = name.schema().is_some_and(|schema| schema.eq_ignore_ascii_case("sys"));
-    let procedure = match name.table().to_ascii_lowercase().as_str() {
-        "tier" if in_sys => Procedure::Tier,
-        "compact" if in_sys => Procedure::Compact,
-        _ => {
-            return Err(Failure::invalid(format!(
-                "there is no procedure {name}; call sys.tier or sys.compact"
-            )));
-        }
-    };
-    let table = parser.parse_parenthesized(|parser| {
-        if matches!(&parser.peek_token_ref().token, Token::Word(word) if word.value.eq_ignore_ascii_case("table")) {
-            parser.advance_token();
-            parser.expect_token(&Token::RArrow)?;
-        }
-        tokens::text(parser)
-    });
-    let usage =
-        |_| Failure::invalid(format!("{name} takes one argument; write CALL {name}('DATABASE.TABLE')"));
-    Ok(Statement::Call { procedure, table: table.map_err(usage)? })
 }

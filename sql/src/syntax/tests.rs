@@ -69,7 +69,8 @@ fn a_table_is_spelled_so_that_it_parses_to_itself() {
         |text: &str| Table::new(TableId(1), TableName::new("my-db", "T"), definition(text), 0).unwrap();
     let original = table(
         r#"CREATE TABLE t (`a``b` INT COMMENT 'it''''s \', "select" ROW<x MAP<INT, BYTES> 'inner'>, Id BIGINT,
-           CONSTRAINT pk PRIMARY KEY (Id, `a``b`) NOT ENFORCED) COMMENT '''' WITH ('bucket.num' = '2', 'o''k' = '')"#,
+           CONSTRAINT pk PRIMARY KEY (Id, `a``b`) NOT ENFORCED) COMMENT '''' PARTITIONED BY (`a``b`)
+           WITH ('bucket.num' = '2', 'o''k' = '')"#,
     );
     assert_eq!(original.schema.primary_key(), [2, 0]);
     assert_eq!(table(&spell_create_table(&original)), original);
@@ -78,7 +79,9 @@ fn a_table_is_spelled_so_that_it_parses_to_itself() {
 #[test]
 fn what_would_be_ignored_is_refused_by_name() {
     for (text, named) in [
-        ("CREATE TABLE t (a INT) PARTITIONED BY (a)", "PARTITIONED BY"),
+        ("CREATE TABLE t (a DATE) PARTITIONED BY (days(a))", "PARTITIONED BY days"),
+        ("CREATE TABLE t (a INT) USING delta", "USING delta"),
+        ("CREATE TABLE t (a INT) LOCATION 'there'", "LOCATION"),
         ("CREATE TABLE t (a TIMESTAMP, WATERMARK FOR a AS a)", "WATERMARK"),
         ("CREATE TABLE t (a INT, b AS a + 1)", "computed column"),
         ("CREATE TABLE t (a INT DEFAULT 1)", "DEFAULT"),
@@ -91,7 +94,15 @@ fn what_would_be_ignored_is_refused_by_name() {
         ("CREATE VIEW v AS SELECT 1", "VIEW"),
         ("CREATE FUNCTION f() RETURNS INT RETURN 1", "FUNCTION"),
         ("CREATE DATABASE d WITH ('a' = 'b')", "WITH"),
-        ("ALTER TABLE t DROP b", "ALTER"),
+        ("ALTER DATABASE d SET ('a' = 'b')", "ALTER"),
+        ("ALTER TABLE t RENAME TO u", "renaming a table"),
+        ("ALTER TABLE t ADD COLUMN v.f INT", "inside a column"),
+        ("ALTER TABLE t ADD PRIMARY KEY (a) NOT ENFORCED", "primary key"),
+        ("ALTER TABLE t DROP PRIMARY KEY", "primary key"),
+        ("ALTER TABLE t SET ('primary-key' = 'a')", "primary-key"),
+        ("ALTER TABLE t MODIFY WATERMARK FOR a AS a", "WATERMARK"),
+        ("ALTER TABLE t ADD IF NOT EXISTS PARTITION (p = 1)", "ADD PARTITION"),
+        ("ALTER TABLE t DROP a, DROP PARTITION (p = 1)", "beside other changes"),
         ("COPY t TO 'rows.csv'", "COPY"),
         ("SET datafusion.execution.batch_size = 1", "SET"),
         ("INSERT OVERWRITE t VALUES (1)", "OVERWRITE"),
@@ -108,6 +119,36 @@ fn what_would_be_ignored_is_refused_by_name() {
     ] {
         let refusal = refusal(text);
         assert!(refusal.contains(named) && refusal.contains("not supported"), "{text}: {refusal}");
+    }
+}
+
+#[test]
+fn a_column_may_have_the_name_of_a_clause() {
+    let Statement::AlterTable { changes, .. } =
+        parse_statements("ALTER TABLE t DROP partition, `set`, DROP COLUMN watermark")
+            .unwrap()
+            .remove(0)
+            .statement
+    else {
+        panic!("that drops no columns")
+    };
+    let dropped = |name: &str| Change::Plain(lough_common::Alteration::DropColumn(name.into()));
+    assert_eq!(changes, ["partition", "set", "watermark"].map(dropped));
+}
+
+#[test]
+fn arguments_that_find_no_parameter_are_refused_with_an_example() {
+    for (call, fault) in [
+        ("sys.rescale('t')", "needs the argument `bucket_num`; write CALL sys.rescale('DATABASE.TABLE', 8)"),
+        ("sys.rescale('t', buckets => 8)", "no argument `buckets`"),
+        ("sys.rescale(`table` => 't', 8)", "by position after one by name"),
+        ("sys.rescale('t', 8, bucket_num => 8)", "twice"),
+        ("sys.tier('t', 'u')", "too many"),
+        ("sys.tier()", "needs the argument `table`"),
+        ("tier('t')", "there are sys.tier"),
+    ] {
+        let refusal = refusal(&format!("CALL {call}"));
+        assert!(refusal.contains(fault), "{refusal}");
     }
 }
 

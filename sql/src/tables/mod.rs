@@ -1,44 +1,33 @@
 //! From the names in a statement to tables, and to their rows at one moment.
 
+mod binlog;
 mod changelog;
+mod face;
+mod keys;
+mod listings;
+mod lookup;
 mod pruning;
 mod scan;
+mod sources;
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::TableSource;
 use lough_client::Client;
-use lough_common::{Error, ErrorKind, Field, Offset, Table, TableId, TableName};
-use lough_tiering::{TableRead, Warehouse};
+use lough_common::{Error, ErrorKind, Field, Table, TableName};
+use lough_tiering::Warehouse;
 
 use crate::failure::{Failure, Result};
-use changelog::Changelog;
-use scan::Scan;
+use face::Face;
+pub use scan::allow_lookups;
+pub use sources::Sources;
 
-/// Which rows of a table a name stands for. They are opened in this order, so that within a
-/// statement the lake is never ahead of the union, and the changelog ends where the union does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Face {
-    Lake,
-    Union,
-    Changelog,
-}
-
-/// The tables that a statement reads, each fixed at one moment.
-///
-/// A name that is not a table's keeps its error until the planner asks for it, which it never does
-/// for the name of a common table expression.
+/// The columns of a table or of a system table.
 #[derive(Default)]
-pub struct Sources(HashMap<TableReference, Result<Arc<dyn TableSource>>>);
-
-impl Sources {
-    pub fn get(&self, name: &TableReference) -> Result<Arc<dyn TableSource>> {
-        let unopened = || Err(Failure::invalid(format!("the table {name} cannot be read here")));
-        self.0.get(name).cloned().unwrap_or_else(unopened)
-    }
+pub struct Description {
+    pub fields: Vec<Field>,
+    pub primary_key: Vec<usize>,
+    pub partition_key: Vec<usize>,
 }
 
 /// The node's databases and tables, as one call sees them.
@@ -88,55 +77,22 @@ impl Catalog {
         }
     }
 
-    /// A table, and the columns that this name for it has before the table's own.
-    pub async fn describe(&self, reference: &TableReference) -> Result<(Arc<Table>, Vec<Field>)> {
+    pub async fn describe(&self, reference: &TableReference) -> Result<Description> {
         let (name, face) = self.name_and_face(reference)?;
-        let leading = if face == Face::Changelog { changelog::leading_fields().into() } else { Vec::new() };
-        Ok((self.table(&name).await?, leading))
-    }
-
-    /// Opens each table once, however many times and in whatever spelling the statement names it.
-    pub async fn open(&self, references: Vec<TableReference>) -> Sources {
-        let mut sources = HashMap::new();
-        let mut spellings = BTreeMap::<_, Vec<_>>::new();
-        for reference in references {
-            match self.name_and_face(&reference) {
-                Ok(key) => spellings.entry(key).or_default().push(reference),
-                Err(failure) => drop(sources.insert(reference, Err(failure))),
+        let table = self.table(&name).await?;
+        Ok(match face {
+            Face::Union | Face::Lake => Description {
+                fields: table.schema.fields().to_vec(),
+                primary_key: table.schema.primary_key().to_vec(),
+                partition_key: table.partition_key.clone(),
+            },
+            Face::Log(form) => Description { fields: form.fields(&table), ..Description::default() },
+            Face::Listing(listing) => {
+                let schema = self.listing(listing, &table).await?.schema();
+                let fields = schema.fields().iter().map(|field| Field::from_arrow(field));
+                Description { fields: fields.collect::<Result<_, _>>()?, ..Description::default() }
             }
-        }
-        let mut moments = HashMap::new();
-        for ((name, face), references) in spellings {
-            let source = self.open_face(&name, face, &mut moments).await;
-            sources.extend(references.into_iter().map(|reference| (reference, source.clone())));
-        }
-        Sources(sources)
-    }
-
-    /// `moments` has where the log ends for each union that the statement has opened.
-    async fn open_face(
-        &self,
-        name: &TableName,
-        face: Face,
-        moments: &mut HashMap<TableId, Vec<Offset>>,
-    ) -> Result<Arc<dyn TableSource>> {
-        let (client, table) = (&self.client, self.table(name).await?);
-        let scan = match face {
-            Face::Lake => Scan::new(TableRead::lake(client, &self.warehouse, &table).await?, table),
-            Face::Union => {
-                let read = TableRead::union(client, &self.warehouse, &table).await?;
-                moments.insert(table.id, read.offsets().to_vec());
-                Scan::new(read, table)
-            }
-            Face::Changelog => {
-                let ends = match moments.remove(&table.id) {
-                    Some(ends) => ends,
-                    None => client.view(table.id).await?.end.offsets.clone(),
-                };
-                Scan::new(Changelog::new(client.clone(), table.clone(), ends), table)
-            }
-        };
-        Ok(provider_as_source(Arc::new(scan)))
+        })
     }
 
     fn name_and_face(&self, reference: &TableReference) -> Result<(TableName, Face)> {
@@ -146,17 +102,7 @@ impl Catalog {
                 reference.table()
             ))
         })?;
-        let (table, face) = match reference.table().split_once('$') {
-            None => (reference.table(), Face::Union),
-            Some((table, suffix)) if suffix.eq_ignore_ascii_case("lake") => (table, Face::Lake),
-            Some((table, suffix)) if suffix.eq_ignore_ascii_case("changelog") => (table, Face::Changelog),
-            Some((_, suffix)) => {
-                return Err(Error::not_found(format!(
-                    "there is no system table ${suffix}; there are $lake and $changelog"
-                ))
-                .into());
-            }
-        };
+        let (table, face) = Face::split(reference.table())?;
         Ok((TableName::new(database, table), face))
     }
 

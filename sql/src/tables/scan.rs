@@ -1,83 +1,163 @@
 //! A table at one moment, as DataFusion scans it.
 
+use std::any::Any;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lough_common::{BucketId, Table};
-use lough_tiering::TableRead;
+use lough_client::Client;
+use lough_common::{Error, Field, Table, routing};
+use lough_tiering::{TableRead, Warehouse};
+use tokio::sync::OnceCell;
 
+use super::changelog::{Changelog, Form};
+use super::lookup::Lookup;
 use super::pruning;
 use crate::failure::Failure;
 
 pub type Rows = BoxStream<'static, lough_common::Result<RecordBatch>>;
 
-/// Starts reading the columns at these positions. It may be called again, and gives the same rows.
-pub type Reader = Box<dyn Fn(&[usize]) -> Rows + Send + Sync>;
+/// Rows that can be read apart from the others. A call starts reading the columns at these positions,
+/// and each gives the same rows.
+pub type Part = Arc<dyn Fn(&[usize]) -> Rows + Send + Sync>;
 
-/// Rows that can be read apart from the others.
-pub struct Part {
-    /// Set if every row's bucket key hashes to this bucket.
-    pub bucket: Option<BucketId>,
-    pub read: Reader,
-}
-
-/// Rows that no later write changes.
-pub trait Moment: Send + Sync + 'static {
-    /// Has all the table's columns, by their names.
-    fn schema(&self) -> SchemaRef;
-    fn parts(&self) -> Vec<Part>;
-}
-
-impl Moment for TableRead {
-    fn schema(&self) -> SchemaRef {
-        TableRead::schema(self).all().arrow().clone()
-    }
-
-    fn parts(&self) -> Vec<Part> {
-        let splits = self.splits().into_iter();
-        splits
-            .map(|split| Part { bucket: split.bucket(), read: Box::new(move |columns| split.read(columns)) })
-            .collect()
-    }
+/// Where a scan's rows are.
+pub enum Origin {
+    /// Lake and log, from the moment when they are first needed.
+    Union(Warehouse, OnceCell<TableRead>),
+    Lake(TableRead),
+    Log(Changelog),
 }
 
 pub struct Scan {
-    moment: Box<dyn Moment>,
+    client: Client,
     table: Arc<Table>,
+    origin: Origin,
+    /// Nothing else in the statement reads the table.
+    is_only_read: AtomicBool,
+}
+
+/// Lets each table that an optimized plan reads only once be read by a lookup. A lookup has a moment of its
+/// own, which a second read could not share.
+pub fn allow_lookups(plan: &LogicalPlan) -> Result<()> {
+    let mut reads = HashMap::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(read) = node
+            && let Ok(provider) = source_as_provider(&read.source)
+            && let Ok(scan) = (provider as Arc<dyn Any + Send + Sync>).downcast::<Scan>()
+        {
+            reads.entry(Arc::as_ptr(&scan)).or_insert((scan, 0)).1 += 1;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    reads.values().for_each(|(scan, count)| scan.is_only_read.store(*count == 1, Ordering::Relaxed));
+    Ok(())
 }
 
 impl Scan {
-    pub fn new(moment: impl Moment, table: Arc<Table>) -> Self {
-        Self { moment: Box::new(moment), table }
+    pub fn new(client: Client, table: Arc<Table>, origin: Origin) -> Self {
+        Self { client, table, origin, is_only_read: AtomicBool::new(false) }
+    }
+
+    async fn plan(
+        &self,
+        session: &dyn Session,
+        columns: &Arc<[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, Failure> {
+        let Self { client, table, .. } = self;
+        let splits = |read: &TableRead| -> Result<Vec<Part>, Failure> {
+            let route =
+                |keys: RecordBatch| routing::buckets_of(keys.columns(), keys.num_rows(), table.bucket_count);
+            let keys = pruning::bucket_keys(table, filters)?.filter(|_| table.rescales.is_empty());
+            let buckets = keys.map(route).transpose()?;
+            let splits = read.splits().into_iter().filter(|split| {
+                split.bucket().zip(buckets.as_ref()).is_none_or(|(bucket, buckets)| buckets.contains(&bucket))
+            });
+            Ok(splits.map(|split| Arc::new(move |columns: &[usize]| split.read(columns)) as Part).collect())
+        };
+        let parts = match &self.origin {
+            Origin::Union(warehouse, read) => {
+                if self.is_only_read.load(Ordering::Relaxed)
+                    && !read.initialized()
+                    && let Some(lookup) = Lookup::attempt(client, table, columns, filters).await?
+                {
+                    return Ok(Arc::new(lookup));
+                }
+                splits(read.get_or_try_init(|| TableRead::union(client, warehouse, table)).await?)?
+            }
+            Origin::Lake(read) => splits(read)?,
+            Origin::Log(log) => log.parts(pruning::bucket_keys(table, filters)?)?,
+        };
+
+        let schema = Arc::new(self.schema().project(columns)?);
+        let count = parts.len().clamp(1, session.config().target_partitions());
+        let empty = || Partition { parts: Vec::new(), columns: columns.clone(), schema: schema.clone() };
+        let mut partitions: Vec<_> = std::iter::repeat_with(empty).take(count).collect();
+        for (position, part) in parts.into_iter().enumerate() {
+            partitions[position % count].parts.push(part);
+        }
+        let partitions = partitions.into_iter().map(|partition| Arc::new(partition) as _).collect();
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
+    }
+
+    /// The statement was planned before its rows were fixed. Rows that were written in between lack a
+    /// column that was dropped by then, and may not fit one that was widened.
+    async fn check_unaltered(&self, columns: &[usize]) -> Result<(), Failure> {
+        let stored =
+            if let Origin::Log(_) = self.origin { Changelog::stored(columns) } else { columns.to_vec() };
+        let (planned, now) = (&self.table, self.client.table(&self.table.name).await?);
+        let is_kept = |old: &Field| {
+            let same = |new: &Field| {
+                (new.id, &new.data_type, new.nullable) == (old.id, &old.data_type, old.nullable)
+            };
+            now.schema.fields().iter().any(same)
+        };
+        let mut read = stored.iter().map(|&column| &planned.schema.fields()[column]);
+        if now.id != planned.id || (now.schema.id() != planned.schema.id() && !read.all(is_kept)) {
+            let name = &planned.name;
+            return Err(
+                Error::conflict(format!("{name} was altered as the statement began; run it again")).into()
+            );
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl TableProvider for Scan {
     fn schema(&self) -> SchemaRef {
-        self.moment.schema()
+        match &self.origin {
+            Origin::Log(log) => log.schema.clone(),
+            _ => self.table.schema.all().arrow().clone(),
+        }
     }
 
     fn table_type(&self) -> TableType {
         TableType::Base
     }
 
-    /// Filters here only rule out buckets. DataFusion applies each of them again to the merged rows,
-    /// since one applied before the merge could uncover a row's older version.
+    /// Filters here only pick keys, partitions and buckets. DataFusion applies each of them again to the
+    /// merged rows, since one applied before the merge could uncover a row's older version.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match pruning::constrains_key(&self.table, filter) {
+        let holds_arrays = matches!(&self.origin, Origin::Log(log) if log.form == Form::Binlog);
+        let support = |filter: &&Expr| match !holds_arrays && pruning::may_narrow(&self.table, filter) {
             true => TableProviderFilterPushDown::Inexact,
             false => TableProviderFilterPushDown::Unsupported,
         };
@@ -91,22 +171,10 @@ impl TableProvider for Scan {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let all = self.moment.schema();
-        let columns: Arc<[usize]> = projection.map_or_else(|| (0..all.fields().len()).collect(), Arc::from);
-        let schema = Arc::new(all.project(&columns)?);
-
-        let mut parts = self.moment.parts();
-        if let Some(buckets) = pruning::buckets(&self.table, filters)? {
-            parts.retain(|part| part.bucket.is_none_or(|bucket| buckets.contains(&bucket)));
-        }
-        let count = parts.len().clamp(1, session.config().target_partitions());
-        let empty = || Partition { parts: Vec::new(), columns: columns.clone(), schema: schema.clone() };
-        let mut partitions: Vec<_> = std::iter::repeat_with(empty).take(count).collect();
-        for (position, part) in parts.into_iter().enumerate() {
-            partitions[position % count].parts.push(Arc::new(part));
-        }
-        let partitions = partitions.into_iter().map(|partition| Arc::new(partition) as _).collect();
-        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
+        let columns = projection.map_or_else(|| (0..self.schema().fields().len()).collect(), Arc::from);
+        let plan = self.plan(session, &columns, filters, limit).await;
+        self.check_unaltered(&columns).await?;
+        Ok(plan?)
     }
 }
 
@@ -118,7 +186,7 @@ impl fmt::Debug for Scan {
 
 /// Parts that are read one after another, so that a scan's memory does not grow with their number.
 struct Partition {
-    parts: Vec<Arc<Part>>,
+    parts: Vec<Part>,
     columns: Arc<[usize]>,
     schema: SchemaRef,
 }
@@ -130,7 +198,7 @@ impl PartitionStream for Partition {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let columns = self.columns.clone();
-        let rows = stream::iter(self.parts.clone()).flat_map(move |part| (part.read)(&columns));
+        let rows = stream::iter(self.parts.clone()).flat_map(move |part| part(&columns));
         Box::pin(RecordBatchStreamAdapter::new(
             self.schema.clone(),
             rows.map_err(|error| Failure(error).into()),

@@ -40,10 +40,10 @@ async fn show_create_table_makes_the_same_table() {
     )
     .await;
     let described = [
-        "order id,BIGINT,false,true,the shop's own",
-        "city,STRING,false,true,",
-        "at,TIMESTAMP(3) WITH LOCAL TIME ZONE,true,false,",
-        "lines,\"ARRAY<ROW<`sku` STRING, `price` DECIMAL(10, 0)>>\",true,false,",
+        "order id,BIGINT,false,true,false,the shop's own",
+        "city,STRING,false,true,false,",
+        "at,TIMESTAMP(3) WITH LOCAL TIME ZONE,true,false,false,",
+        "lines,\"ARRAY<ROW<`sku` STRING, `price` DECIMAL(10, 0)>>\",true,false,false,",
     ];
     assert_eq!(shop.rows("DESCRIBE Orders").await, described);
 

@@ -65,7 +65,8 @@ async fn filters_on_the_bucket_key_read_one_bucket_and_miss_no_row() {
     ] {
         let rows = |range| format!("SELECT {value}, n FROM generate_series({range}) numbers (n)");
         let shop = Shop::open(&format!(
-            "CREATE TABLE t (k {data_type} PRIMARY KEY NOT ENFORCED, n INT) WITH ('bucket' = '8');
+            "CREATE TABLE t (k {data_type}, n INT, PRIMARY KEY (n, k) NOT ENFORCED)
+               WITH ('bucket' = '8', 'bucket-key' = 'k');
              INSERT INTO t {}; CALL sys.tier('t'); INSERT INTO t {}",
             rows("1, 8"),
             rows("9, 12")

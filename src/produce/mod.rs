@@ -1,5 +1,7 @@
 //! `lough produce`: writes a file or standard input to a table.
 
+mod writing;
+
 use std::io::{self, IsTerminal};
 use std::num::NonZeroU64;
 use std::os::fd::AsFd;
@@ -8,18 +10,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use lough_client::{Client, Producer};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use lough_client::Client;
 use lough_common::options::TableOptions;
 use lough_common::{Error, ErrorKind, Table, TableId, TableName};
 use lough_files::{
     DateOrder, DecimalMark, Delimiter, Inferred, Input, InputFormat, InputOptions, Load, Titles,
     resolve_columns,
 };
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
 use tokio::task::block_in_place;
 
+use self::writing::{Writing, Written, count};
 use crate::connect::ProfileArgs;
 use crate::table_options::OptionArgs;
 
@@ -43,6 +44,12 @@ pub struct Args {
     /// The table's primary key [default for a new table: none]
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     primary_key: Vec<String>,
+    /// The columns that the table is partitioned by [default for a new table: none]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    partitioned_by: Vec<String>,
+    /// Write only these columns and the primary key. The table's others keep their values [default: all]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    columns: Vec<String>,
     #[command(flatten)]
     options: OptionArgs,
     /// What separates CSV cells: one character, or `tab` [default: found from the first rows]
@@ -79,44 +86,42 @@ impl Args {
         let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
         bar.set_style(ProgressStyle::with_template("{prefix} {msg}")?);
         let (load, table) = match existing {
-            Some(table) => (self.step(&bar, "checking", || self.open(&bar)?.check(table.clone()))?, table),
+            Some(table) => {
+                (self.step(&bar, "checking", || self.check(self.open(&bar)?, table.clone()))?, table)
+            }
             None => self.create_table(&client, &bar).await?,
         };
 
         bar.reset();
         bar.set_prefix("writing");
-        let mut producer = client.producer(&table);
-        let outcome = self.write(load, &mut producer, &bar).await;
-        let flushed = tokio::select! {
-            flushed = producer.flush() => flushed.map_err(Into::into),
-            error = interruption() => Err(error),
-        };
+        let written =
+            Writing { client: &client, table: &table, bar: &bar, source: self.source() }.run(load).await;
         bar.finish_and_clear();
-        let titles =
-            flushed.and(outcome).map_err(|error| anyhow!("{error:#}; {}", self.account(&producer)))?;
+        let Written { rows, titles } = written?;
         if let Some(Titles { skipped, header }) = titles {
             skipped.iter().for_each(|line| eprintln!("skipped {line} as a title"));
             eprintln!("took {header} as the header; --header-line overrides that");
         }
-        eprintln!("wrote {} to {} in {:.1?}", count(producer.rows(), "row"), self.table, started.elapsed());
+        eprintln!("wrote {} to {} in {:.1?}", count(rows, "row"), self.table, started.elapsed());
         Ok(())
     }
 
-    /// Refuses a table whose key or options are not those that were asked for.
+    /// Refuses a table whose keys or options are not those that were asked for.
     fn check_as_asked(&self, table: Arc<Table>) -> Result<Arc<Table>> {
         let fields = table.schema.fields();
-        let key: Vec<&str> = table.schema.primary_key().iter().map(|&column| &*fields[column].name).collect();
-        let asked = resolve_columns(fields, &self.primary_key).context("--primary-key")?;
-        let has = if key.is_empty() {
-            "no primary key".into()
-        } else {
-            format!("the primary key {}", key.join(","))
-        };
-        ensure!(
-            asked.is_empty() || asked == key,
-            "{} exists with {has}; leave out --primary-key, or name another table",
-            table.name
-        );
+        for (flag, asked, role, key) in [
+            ("--primary-key", &self.primary_key, "primary key", table.schema.primary_key()),
+            ("--partitioned-by", &self.partitioned_by, "partition key", &table.partition_key),
+        ] {
+            let (asked, key) = (resolve_columns(fields, asked).context(flag)?, table.schema.names(key));
+            let has =
+                if key.is_empty() { format!("no {role}") } else { format!("the {role} {}", key.join(",")) };
+            ensure!(
+                asked.is_empty() || asked == key,
+                "{} exists with {has}; leave out {flag}, or name another table",
+                table.name
+            );
+        }
         for (key, value) in TableOptions::try_from(self.options.to_map())?.given() {
             let has_it = table.options.given().get(key) == Some(value);
             ensure!(
@@ -154,6 +159,10 @@ impl Args {
         }))
     }
 
+    fn check(&self, input: Input, table: Arc<Table>) -> lough_common::Result<Load> {
+        if self.columns.is_empty() { input.check(table) } else { input.check_columns(table, &self.columns) }
+    }
+
     /// Runs a pass that comes before any writing.
     fn step<T>(
         &self,
@@ -170,10 +179,11 @@ impl Args {
     async fn create_table(&self, client: &Client, bar: &ProgressBar) -> Result<(Load, Arc<Table>)> {
         let mut input = self.step(bar, "reading", || self.open(bar))?;
         let Inferred { mut definition, notes } =
-            self.step(bar, "inferring", || input.infer(&self.primary_key))?;
+            self.step(bar, "inferring", || input.infer(&self.primary_key, &self.partitioned_by))?;
         definition.options = self.options.to_map();
         let load = self.step(bar, "checking", || {
-            input.check(Arc::new(Table::new(TableId::default(), self.table.clone(), definition.clone(), 0)?))
+            let table = Table::new(TableId::default(), self.table.clone(), definition.clone(), 0)?;
+            self.check(input, Arc::new(table))
         })?;
         let is_taken = |error: &Error| error.kind() == ErrorKind::AlreadyExists;
         client
@@ -185,7 +195,7 @@ impl Args {
             created => created?,
         };
         ensure!(
-            table.schema == load.table().schema,
+            table.schema == load.table().schema && table.partition_key == load.table().partition_key,
             "{} was created meanwhile, with other columns; nothing was written",
             self.table
         );
@@ -198,59 +208,7 @@ impl Args {
         Ok((load, table))
     }
 
-    /// Hands rows to the producer until the input ends or something fails.
-    async fn write(&self, load: Load, producer: &mut Producer, bar: &ProgressBar) -> Result<Option<Titles>> {
-        let ((sender, mut batches), (finish, finished)) = (mpsc::channel(2), oneshot::channel());
-        // Not a blocking task, which would keep the process alive for as long as a pipe is silent.
-        std::thread::spawn(move || {
-            finish.send(load.run(|rows| sender.blocking_send(rows).map_err(Error::internal)))
-        });
-        let mut receipts = producer.receipts();
-        let feed = async {
-            while let Some(rows) = batches.recv().await {
-                producer.write(rows).await?;
-                bar.set_message(count(producer.rows(), "row"));
-            }
-            finished.await?.with_context(|| self.source())
-        };
-        tokio::select! {
-            outcome = feed => outcome,
-            Err(failure) = receipts.written(u64::MAX) => Err(failure.into()),
-            error = interruption() => Err(error),
-        }
-    }
-
-    /// What a load that failed has left in the table.
-    fn account(&self, producer: &Producer) -> String {
-        let delivery = producer.receipts().delivery();
-        let unconfirmed = if delivery.failure.is_some() {
-            delivery.unconfirmed
-        } else {
-            producer.rows() - delivery.written
-        };
-        let written = format!("wrote {} to {}", count(delivery.written, "row"), self.table);
-        match unconfirmed {
-            0 => written,
-            _ => format!("{written}, and sent {} more that may or may not be there", HumanCount(unconfirmed)),
-        }
-    }
-
     fn source(&self) -> String {
         self.file.as_ref().map_or("standard input".into(), |path| path.display().to_string())
     }
-}
-
-/// Waits for SIGINT or SIGTERM, either of which must leave time to say what was written.
-async fn interruption() -> anyhow::Error {
-    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
-        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
-            _ = interrupt.recv() => anyhow!("interrupted"),
-            _ = terminate.recv() => anyhow!("interrupted"),
-        },
-        (Err(error), _) | (_, Err(error)) => error.into(),
-    }
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
 }
