@@ -1,18 +1,37 @@
-//! Consumer groups.
+//! The rules of consumer groups, with no I/O, no clock and no protocol.
+//!
+//! The [`Coordinator`] knows who is connected and who reads which bucket, and is lost with the
+//! process. The [`Ledger`] knows how far each group has got, and is part of the catalog.
 
-use lough_common::{Result, TableId};
+mod assignor;
+mod coordinator;
+mod ledger;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub(crate) use coordinator::{Coordinator, Subscription};
+pub(crate) use ledger::{Generation, GroupKey, Ledger, LedgerCommand, Stage, missing};
+use lough_common::{BucketId, Error, Result, TableId, limits};
 use serde::{Deserialize, Serialize};
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Ledger;
+/// A moment, as the time for which the node has run over all its starts.
+pub(crate) type Uptime = Duration;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum LedgerCommand {}
+/// What a group shares out.
+pub(crate) type TableBucket = (TableId, BucketId);
 
-impl Ledger {
-    pub fn apply(&mut self, command: &LedgerCommand, _exists: impl Fn(TableId) -> bool) -> Result<()> {
-        match *command {}
+/// One member, from when it joins until it leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct MemberId(pub u64);
+
+fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > limits::NAME_BYTES || name.chars().any(char::is_control) {
+        return Err(Error::invalid(format!(
+            "the name of a {what} must have 1 to {} bytes and no control characters; choose another",
+            limits::NAME_BYTES
+        )));
     }
-
-    pub fn forget(&mut self, _: TableId) {}
+    Ok(())
 }
