@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("readers")
+
 BINARY = Path(os.environ.get("LOUGH_BINARY", Path(__file__).parents[2] / "target/debug/lough")).resolve()
 
 

@@ -48,3 +48,29 @@ def assert_same_rows(found, expected):
     found_rows, expected_rows = rows(found), rows(expected)
     difference = next(((a, b) for a, b in zip(found_rows, expected_rows, strict=False) if a != b), None)
     assert (len(found_rows), difference) == (len(expected_rows), None)
+
+
+def assert_rows(found, expected):
+    """Lists of dictionaries, order aside."""
+
+    def ordered(rows):
+        return sorted(rows, key=lambda row: repr(sorted(row.items())))
+
+    assert ordered(found) == ordered(expected)
+
+
+def replayed(changes, key):
+    """The rows that a changelog leaves. Each of its changes must follow from those before, with the whole row."""
+    rows, updating = {}, None
+    for change in changes:
+        kind, row = change["_op"], {name: value for name, value in change.items() if not name.startswith("_")}
+        values = tuple(row[column] for column in key)
+        assert updating == (values if kind == "+U" else None), change
+        if kind in ("-U", "-D"):
+            assert rows.pop(values) == row
+        else:
+            assert values not in rows, change
+            rows[values] = row
+        updating = values if kind == "-U" else None
+    assert updating is None
+    return list(rows.values())
