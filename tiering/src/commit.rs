@@ -10,40 +10,40 @@ use lough_client::Client;
 use lough_common::wire::{LakeSnapshot, LakeState, LogPosition, Reservation};
 use lough_common::{Error, ErrorKind, Result, SnapshotId, Table};
 
-use crate::paimon::{CommitKind, Draft, Edit, Files, Folder, Version};
+use crate::paimon::{CommitKind, Draft, Edit, Files, Folder, Spreads, Version};
 
 /// How often a commit is built again because another took its snapshot id.
 const ATTEMPTS: usize = 32;
 
 /// What an edit was made from. It can follow any snapshot that leaves this as it was, so tiering and
 /// compaction run side by side.
-pub(crate) enum Basis {
-    /// The log between two positions. Without the first, from its start.
-    Log { from: Option<LogPosition>, to: LogPosition },
-    /// All the files that the compacted buckets had.
-    Files(Files),
+pub(crate) struct Basis {
+    pub kind: CommitKind,
+    /// Where the lake has to stand in the log, and where it stands after the edit. Without it, the
+    /// edit can follow any round.
+    pub log: Option<(Option<LogPosition>, LogPosition)>,
+    /// All the files that the rewritten buckets had.
+    pub files: Files,
+    /// How the edit takes partitions to be spread, if the lake has them.
+    pub spreads: Spreads,
 }
 
 impl Basis {
-    pub fn kind(&self) -> CommitKind {
-        match self {
-            Self::Log { .. } => CommitKind::Append,
-            Self::Files(_) => CommitKind::Compact,
-        }
-    }
-
-    /// The log position after the edit, or `None` if another worker has done the same work.
+    /// The log position after the edit, or `None` if other work has overtaken it.
     fn position_after(&self, committed: Option<LogPosition>, version: &Version) -> Option<LogPosition> {
-        match self {
-            Self::Log { from, to } => (*from == committed).then(|| to.clone()),
-            Self::Files(planned) => {
-                let files = version.files.values().flatten();
-                let live: HashSet<_> = files.map(|file| (file.level, &file.name)).collect();
-                committed.filter(|_| {
-                    planned.values().flatten().all(|file| live.contains(&(file.level, &file.name)))
-                })
-            }
-        }
+        let keeps_files = self.files.iter().all(|(bucket, planned)| {
+            let live = version.files.get(bucket).into_iter().flatten();
+            let live: HashSet<_> = live.map(|file| (file.level, &file.name)).collect();
+            planned.iter().all(|file| live.contains(&(file.level, &file.name)))
+        });
+        let keeps_spreads = (self.spreads.iter()).all(|(partition, planned)| {
+            version.spreads.get(partition).is_none_or(|spread| spread == planned)
+        });
+        let position = match &self.log {
+            Some((from, to)) => (*from == committed).then(|| to.clone()),
+            None => committed,
+        };
+        position.filter(|_| keeps_files && keeps_spreads)
     }
 }
 
@@ -69,10 +69,9 @@ impl Committer {
             else {
                 return Ok(None);
             };
-            let manifests = Draft::new(&self.folder, &self.table);
+            let manifests = Draft::new(&self.folder, &draft.table);
             let reserved = async {
-                let content =
-                    version.successor(&manifests, id, basis.kind(), edit, &position.offsets).await?;
+                let content = version.successor(&manifests, id, basis.kind, edit, &position.offsets).await?;
                 let reservation = Reservation { snapshot: LakeSnapshot { id, position }, content };
                 self.reserve(&reservation, [draft, &manifests]).await.map(|()| reservation)
             };

@@ -27,13 +27,19 @@
 mod commit;
 mod compaction;
 mod data_file;
+mod expiry;
+mod hash_index;
+mod hidden;
 mod log_rows;
 mod lsm;
 mod offload;
 mod paimon;
 mod read;
 mod round;
+mod scatter;
 mod service;
+mod settle;
+mod slots;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -42,6 +48,8 @@ mod turns;
 mod warehouse;
 mod worker;
 
+pub use log_rows::PartitionFilter;
+pub use paimon::partition_names;
 pub use read::{Split, TableRead, UnionSnapshots};
 pub use tiering::Tiering;
 pub use warehouse::Warehouse;

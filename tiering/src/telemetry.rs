@@ -26,7 +26,7 @@ pub(crate) fn describe() {
 }
 
 pub(crate) fn committed(table: &Table, kind: CommitKind, took: Duration) {
-    let labels = labels(table, kind == CommitKind::Append);
+    let labels = labels(table, kind != CommitKind::Compact);
     counter!(COMMITS, &labels).increment(1);
     histogram!(DURATION, &labels).record(took);
 }
@@ -36,7 +36,7 @@ pub(crate) fn failed(table: &TableName, task: &'static str) {
 }
 
 pub(crate) fn file_written(table: &Table, source: Source, file: &DataFile) {
-    let labels = labels(table, matches!(source, Source::Append));
+    let labels = labels(table, source != Source::Compaction);
     counter!(WRITTEN_BYTES, &labels).increment(file.size_bytes as u64);
     counter!(WRITTEN_ROWS, &labels).increment(file.row_count as u64);
 }

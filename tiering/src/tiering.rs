@@ -1,20 +1,21 @@
 //! The handle on tiering, and what its clones share.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use lough_client::Client;
 use lough_common::wire::DroppedLake;
 use lough_common::{Error, Result, SnapshotId, Table, TableName};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::commit::Committer;
 use crate::compaction::Extent;
 use crate::paimon::Folder;
+use crate::slots::Slots;
 use crate::turns::{Turn, Turns};
 use crate::worker::Worker;
-use crate::{Warehouse, service, telemetry};
+use crate::{Warehouse, expiry, service, telemetry};
 
 /// Moves tables' logs into their lakes, and compacts the lakes.
 ///
@@ -25,34 +26,26 @@ pub struct Tiering {
     pub(crate) client: Client,
     pub(crate) slots: Arc<Slots>,
     pub(crate) turns: Arc<Turns>,
-    warehouse: Warehouse,
-}
-
-/// Bounds the buckets that are being written, and with them threads and memory.
-pub(crate) struct Slots {
-    pub all: Semaphore,
-    /// A small share of all, so that a table whose files are slow leaves room for the others.
-    pub per_commit: usize,
+    pub(crate) warehouse: Warehouse,
 }
 
 impl Tiering {
     /// Tiers the tables of the node behind `client` into `warehouse`.
     pub fn new(client: Client, warehouse: Warehouse) -> Self {
         telemetry::describe();
-        let per_commit = std::thread::available_parallelism().map_or(1, usize::from).min(4);
-        let slots = Arc::new(Slots { all: Semaphore::new(8 * per_commit), per_commit });
-        Self { client, slots, warehouse, turns: Arc::default() }
+        Self { client, slots: Arc::new(Slots::new()), warehouse, turns: Arc::default() }
     }
 
-    /// The background service: keeps every lake as fresh as its table asks, compacts it, and removes
-    /// the lakes of dropped tables. Failures are logged and tried again. On `shutdown` it abandons
-    /// the work under way, which loses nothing, and returns.
+    /// The background service: keeps every lake as fresh as its table asks, compacts it, expires
+    /// partitions, and removes the lakes of dropped tables. Failures are logged and tried again. On
+    /// `shutdown` it abandons the work under way, which loses nothing, and returns.
     pub async fn run(self, shutdown: CancellationToken) {
         service::run(self, shutdown).await;
     }
 
-    /// Returns when all that was acknowledged before the call is in the lake, and has been compacted
-    /// if that is due. Gives the last snapshot that this took, or `None` if it took none.
+    /// Returns when all that was acknowledged before the call is in the lake, in the buckets that
+    /// the table now has, and has been compacted if that is due. Gives the last snapshot that this took,
+    /// or `None` if it took none.
     ///
     /// It is safe to cancel, and to call while [`Tiering::run`] is running.
     pub async fn tier(&self, table: &TableName) -> Result<Option<SnapshotId>> {
@@ -66,6 +59,17 @@ impl Tiering {
     pub async fn compact(&self, table: &TableName) -> Result<Option<SnapshotId>> {
         let worker = self.worker_for(table).await?;
         worker.explain(worker.compact(Extent::Full).await).await
+    }
+
+    /// Drops the partitions that have outlived `partition.expiration-time`, and gives their number.
+    /// `overrides` replace options of the table for this call only.
+    pub async fn expire_partitions(
+        &self,
+        table: &TableName,
+        overrides: &BTreeMap<String, String>,
+    ) -> Result<usize> {
+        let table = expiry::overridden(&*self.client.table(table).await?, overrides)?;
+        expiry::expire(&self.client, &self.warehouse, &table).await
     }
 
     pub(crate) fn worker(&self, table: Arc<Table>) -> Worker {

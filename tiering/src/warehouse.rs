@@ -11,8 +11,9 @@ use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tokio::io::AsyncWriteExt;
 
-use crate::paimon::ManifestCache;
+use crate::paimon::{IndexCache, ManifestCache};
 
 /// Where lakes are kept: the table `db.name` is in the folder `db.db/name`. Clones share one store.
 #[derive(Clone)]
@@ -20,6 +21,7 @@ pub struct Warehouse {
     store: Arc<dyn ObjectStore>,
     location: Arc<str>,
     pub(crate) manifests: Arc<ManifestCache>,
+    pub(crate) indexes: Arc<IndexCache>,
 }
 
 impl Warehouse {
@@ -51,7 +53,7 @@ impl Warehouse {
     /// A warehouse at the root of any store that supports create-if-absent writes. `location` is what
     /// other programs, and messages, call it.
     pub fn with_store(store: Arc<dyn ObjectStore>, location: &str) -> Self {
-        Self { store, location: location.into(), manifests: Arc::default() }
+        Self { store, location: location.into(), manifests: Arc::default(), indexes: Arc::default() }
     }
 
     /// The absolute path or URL to give to Paimon's readers.
@@ -91,6 +93,13 @@ impl Warehouse {
         })
     }
 
+    /// Exactly these bytes of a file that has to have them.
+    pub(crate) async fn read_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
+        let wanted = range.end - range.start;
+        let part = self.read_ranges(path, &[range]).await?.pop();
+        part.filter(|part| part.len() as u64 == wanted).ok_or_else(|| self.damaged(path, "it is cut short"))
+    }
+
     /// Writes a file, replacing any that is there.
     pub(crate) async fn write(&self, path: &Path, content: Bytes) -> Result<()> {
         self.store
@@ -109,9 +118,10 @@ impl Warehouse {
         }
     }
 
-    /// Writes a file of any size in parts. It appears when the writer is shut down.
-    pub(crate) fn upload(&self, path: &Path) -> BufWriter {
-        BufWriter::new(self.store.clone(), path.clone()).with_max_concurrency(2)
+    /// Writes a file of any size in parts.
+    pub(crate) fn upload(&self, path: Path) -> Upload {
+        let writer = BufWriter::new(self.store.clone(), path.clone()).with_max_concurrency(2);
+        Upload { warehouse: self.clone(), path, writer }
     }
 
     /// Removes a file, if it is there.
@@ -129,7 +139,7 @@ impl Warehouse {
     }
 
     /// The error for a call that the store did not carry out.
-    pub(crate) fn failed(&self, verb: &str, path: &Path, cause: impl fmt::Display) -> Error {
+    fn failed(&self, verb: &str, path: &Path, cause: impl fmt::Display) -> Error {
         Error::unavailable(format!("cannot {verb} {}: {cause}", self.locate(path)))
     }
 
@@ -138,6 +148,23 @@ impl Warehouse {
             "{} is missing; the table was dropped, or the file was removed or is in another warehouse",
             self.locate(path)
         ))
+    }
+}
+
+/// A file that is being written. It appears when it is finished.
+pub(crate) struct Upload {
+    warehouse: Warehouse,
+    path: Path,
+    writer: BufWriter,
+}
+
+impl Upload {
+    pub async fn send(&mut self, part: Bytes) -> Result<()> {
+        self.writer.put(part).await.map_err(|error| self.warehouse.failed("write", &self.path, error))
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        self.writer.shutdown().await.map_err(|error| self.warehouse.failed("write", &self.path, error))
     }
 }
 

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use lough_common::wire::LakeState;
-use lough_common::{BucketId, Error, Result, SnapshotId};
+use lough_common::wire::{LakeState, LogPosition, TableView};
+use lough_common::{Error, Result, SnapshotId, Table};
 
 use crate::commit::{Basis, Committer};
+use crate::compaction::respread::Respread;
 use crate::compaction::{self, Extent};
+use crate::log_rows::untiered;
 use crate::offload::compute;
-use crate::paimon::{DataFile, Draft, Edit, Files};
+use crate::paimon::{CommitKind, DataFile, Draft, Edit, Files, LakeBucket, Version};
 use crate::turns::Turn;
 use crate::{Tiering, round, telemetry};
 
@@ -40,58 +41,69 @@ impl Worker {
         self.committer.finish_pending(&self.state().await?).await
     }
 
-    /// Moves all that is acknowledged into the lake.
+    /// Moves all that is acknowledged into the lake, and takes dropped partitions out.
     pub async fn append(&self) -> Result<Option<SnapshotId>> {
         let Committer { client, folder, table } = &self.committer;
         let _turn = self.tiering.turns.take(Turn::Append(table.id)).await;
+        let mut last_commit = None;
         loop {
-            let finished = self.prepare().await?;
+            last_commit = self.prepare().await?.or(last_commit);
             self.wait_for_overdue_compaction().await?;
             let (started, view) = (Instant::now(), client.view(table.id).await?);
             // A column that is added from here on is in none of this round's rows.
-            let table = &view.table;
-            self.committer.publish_schemas(table).await?;
-            let lanes = round::lanes(table, &view);
-            if lanes.is_empty() {
-                return Ok(finished);
+            self.committer.publish_schemas(&view.table).await?;
+            let has_rows = !untiered(&view).is_empty();
+            if !has_rows && view.drops.is_empty() {
+                return Ok(last_commit);
             }
-            let draft = Draft::new(folder, table);
-            let jobs = lanes.into_iter().map(|(bucket, lane)| (bucket, lane.write(client, &draft, bucket)));
-            let from = view.lake.as_ref().map(|lake| lake.position.clone());
-            let basis = Basis::Log { from, to: view.end.clone() };
-            if let Some(id) = self.carry_out(&draft, jobs.collect(), Files::new(), basis, started).await? {
-                return Ok(Some(id));
-            }
-            let tiered = self.state().await?.committed.map(|last| last.position.offsets);
-            if tiered
-                .is_some_and(|tiered| tiered.iter().zip(&view.end.offsets).all(|(lake, log)| lake >= log))
-            {
-                return Ok(None);
+            let version = Version::load(folder, table, view.lake.as_ref().map(|lake| lake.id)).await?;
+            let (draft, from) =
+                (Draft::new(folder, &view.table), view.lake.clone().map(|lake| lake.position));
+            let removal = round::drop_partitions(&view, &version)?;
+            let (work, is_last) = if removal.removed.is_empty() && removal.indexes.is_empty() {
+                (self.round(&draft, &view, &version, from).await, true)
+            } else {
+                // Paimon's readers expect a round to remove nothing, so this is a commit of its own.
+                // Until the log is tiered too, the drop has to stay in view, for the rows that are there.
+                let to = from.clone().filter(|_| has_rows).unwrap_or_else(|| view.end.clone());
+                let (files, spreads) = (removal.removed.clone(), version.spreads.as_ref().clone());
+                let basis = Basis { kind: CommitKind::Overwrite, log: Some((from, to)), files, spreads };
+                (Ok(Some((removal, basis))), !has_rows)
+            };
+            match self.commit(&draft, work, started).await? {
+                Some(id) if is_last => return Ok(Some(id)),
+                Some(id) => last_commit = Some(id),
+                None if self
+                    .state()
+                    .await?
+                    .committed
+                    .is_some_and(|last| holds(&last.position, &view.end)) =>
+                {
+                    return Ok(last_commit);
+                }
+                None => {}
             }
         }
     }
 
-    /// Compacts until nothing is left to do, or until new rows have come in behind a compaction.
+    /// Gives each partition the buckets that it should have. Then compacts until nothing is left to do,
+    /// or until new rows have come in behind a compaction.
     pub async fn compact(&self, extent: Extent) -> Result<Option<SnapshotId>> {
-        let Committer { client, folder, table } = &self.committer;
-        let _turn = self.tiering.turns.take(Turn::Compaction(table.id)).await;
+        let respread = self.respread().await?;
+        let _turn = self.tiering.turns.take(Turn::Compaction(self.committer.table.id)).await;
         let mut last_commit = None;
         loop {
-            self.prepare().await?;
-            let (started, version) = (Instant::now(), self.committer.version(&self.state().await?).await?);
+            let started = Instant::now();
+            let (_, version, table) = self.newest().await?;
             if last_commit.as_ref().is_some_and(|(_, offsets)| *offsets != version.offsets) {
                 break;
             }
-            // Fetched after the version, so that no rewrite drops a column that a file has.
-            let table = &client.view(table.id).await?.table.clone();
-            self.committer.publish_schemas(table).await?;
             let (planned, files) = (table.clone(), version.files);
             let (steps, mut files) = compute(move || {
                 let mut steps = Vec::new();
-                for (&bucket, files) in &files {
-                    steps.extend(
-                        compaction::plan(&planned, files, extent)?.into_iter().map(|step| (bucket, step)),
-                    );
+                for (bucket, files) in &files {
+                    let planned = compaction::plan(&planned, files, extent)?;
+                    steps.extend(planned.into_iter().map(|step| (bucket.clone(), step)));
                 }
                 Ok((steps, files))
             })
@@ -99,17 +111,19 @@ impl Worker {
             if steps.is_empty() {
                 break;
             }
-            let removed = by_bucket(steps.iter().map(|(bucket, step)| (*bucket, step.inputs())));
+            let removed = by_bucket(steps.iter().map(|(bucket, step)| (bucket.clone(), step.inputs())));
             files.retain(|bucket, _| removed.contains_key(bucket));
-            let draft = Draft::new(folder, table);
-            let jobs = steps.into_iter().map(|(bucket, step)| (bucket, step.run(&draft, bucket)));
-            if let Some(id) =
-                self.carry_out(&draft, jobs.collect(), removed, Basis::Files(files), started).await?
-            {
+            let draft = &Draft::new(&self.committer.folder, &table);
+            let added = self.tiering.slots.run(steps, |(bucket, step)| async move {
+                step.run(draft, &bucket).await.map(|files| (bucket, files))
+            });
+            let basis = Basis { kind: CommitKind::Compact, log: None, files, spreads: Default::default() };
+            let edit = |added| Some((Edit { removed, added: by_bucket(added), ..Edit::default() }, basis));
+            if let Some(id) = self.commit(draft, added.await.map(edit), started).await? {
                 last_commit = Some((id, version.offsets));
             }
         }
-        Ok(last_commit.map(|(id, _)| id))
+        Ok(last_commit.map(|(id, _)| id).or(respread))
     }
 
     /// Says plainly that the table is gone, where that is why some work failed.
@@ -120,34 +134,75 @@ impl Worker {
         result
     }
 
-    /// Runs jobs that write files, and commits the files. What is not committed is removed.
-    async fn carry_out(
+    /// Gives `None` if the work has to be done again.
+    async fn round(
         &self,
         draft: &Draft,
-        jobs: Vec<(BucketId, impl Future<Output = Result<Vec<Arc<DataFile>>>>)>,
-        removed: Files,
-        basis: Basis,
+        view: &TableView,
+        version: &Version,
+        from: Option<LogPosition>,
+    ) -> Result<Option<(Edit, Basis)>> {
+        let (client, table) = (&self.committer.client, &view.table);
+        let (edit, spreads) = round::write(client, &self.tiering.slots, draft, view, version).await?;
+        // Once a schema promises changelog files, stream readers skip a snapshot that has none.
+        let lacks_changelog = table.is_keyed() && !table.options.changelog_files;
+        if lacks_changelog && client.refresh(table).await?.options.changelog_files {
+            return Ok(None);
+        }
+        let log = Some((from, view.end.clone()));
+        Ok(Some((edit, Basis { kind: CommitKind::Append, log, files: Files::new(), spreads })))
+    }
+
+    /// No round may be under way, since it would write to the old buckets, and no compaction either.
+    async fn respread(&self) -> Result<Option<SnapshotId>> {
+        let (turns, id) = (&self.tiering.turns, self.committer.table.id);
+        let mut last_commit = None;
+        loop {
+            let (_, version, table) = self.newest().await?;
+            if Respread::plan(&table, &version).is_none() {
+                return Ok(last_commit);
+            }
+            let _turns = (turns.take(Turn::Append(id)).await, turns.take(Turn::Compaction(id)).await);
+            let (started, (state, version, table)) = (Instant::now(), self.newest().await?);
+            let (Some(plan), Some(last)) = (Respread::plan(&table, &version), state.committed) else {
+                continue;
+            };
+            let draft = Draft::new(&self.committer.folder, &table);
+            let edit = plan.run(&self.tiering.slots, &draft, &version.indexes).await;
+            let log = Some((Some(last.position.clone()), last.position));
+            let basis = Basis { kind: CommitKind::Compact, log, files: plan.files, spreads: plan.from };
+            last_commit =
+                self.commit(&draft, edit.map(|edit| Some((edit, basis))), started).await?.or(last_commit);
+        }
+    }
+
+    /// The lake as it is now, and the table to rewrite its files with.
+    async fn newest(&self) -> Result<(LakeState, Version, Arc<Table>)> {
+        self.prepare().await?;
+        let state = self.state().await?;
+        let version = self.committer.version(&state).await?;
+        // Fetched after the version, so that no rewrite drops a column that a file has.
+        let table = self.committer.client.refresh(&self.committer.table).await?;
+        self.committer.publish_schemas(&table).await?;
+        Ok((state, version, table))
+    }
+
+    /// Commits the outcome of some work on `draft`. What is not committed is removed.
+    async fn commit(
+        &self,
+        draft: &Draft,
+        work: Result<Option<(Edit, Basis)>>,
         started: Instant,
     ) -> Result<Option<SnapshotId>> {
-        let slots = &self.tiering.slots;
-        let mut limited = Vec::new();
-        for (bucket, job) in jobs {
-            limited.push(async move {
-                let _slot = slots.all.acquire().await.map_err(Error::internal)?;
-                Ok::<_, Error>((bucket, Box::pin(job).await?))
-            });
-        }
         let result = async {
-            let added: Vec<_> =
-                stream::iter(limited).buffer_unordered(slots.per_commit).try_collect().await?;
-            self.committer.commit(draft, &Edit { removed, added: by_bucket(added) }, &basis).await
+            let Some((edit, basis)) = work? else { return Ok(None) };
+            let Some(snapshot) = self.committer.commit(draft, &edit, &basis).await? else { return Ok(None) };
+            telemetry::committed(&draft.table, basis.kind, started.elapsed());
+            tracing::debug!(table = %draft.table.name, %snapshot, kind = ?basis.kind, "committed");
+            Ok(Some(snapshot))
         };
         let result = result.await;
         draft.discard().await;
-        if let Ok(Some(snapshot)) = result {
-            telemetry::committed(&draft.table, basis.kind(), started.elapsed());
-            tracing::debug!(table = %draft.table.name, %snapshot, kind = ?basis.kind(), "committed");
-        }
         result
     }
 
@@ -169,10 +224,16 @@ impl Worker {
     }
 }
 
-fn by_bucket(parts: impl IntoIterator<Item = (BucketId, Vec<Arc<DataFile>>)>) -> Files {
+fn by_bucket(parts: impl IntoIterator<Item = (LakeBucket, Vec<Arc<DataFile>>)>) -> Files {
     let mut files = Files::new();
     for (bucket, part) in parts {
         files.entry(bucket).or_default().extend(part);
     }
     files
+}
+
+/// Whether a lake at one position has all that came before the other.
+fn holds(lake: &LogPosition, log: &LogPosition) -> bool {
+    let tiered = lake.offsets.iter().copied().chain(std::iter::repeat(Default::default()));
+    lake.dropped_ms >= log.dropped_ms && tiered.zip(&log.offsets).all(|(lake, log)| lake >= *log)
 }

@@ -1,19 +1,20 @@
 //! Compaction: plans what to do with a bucket's files, and does it.
 
-mod small_files;
+pub(crate) mod respread;
+pub(crate) mod small_files;
 mod universal;
 
 use std::cmp::Reverse;
 use std::mem::take;
 use std::sync::Arc;
 
-use lough_common::{BucketId, Result, Table};
+use lough_common::{Result, Table};
 
 use self::universal::{LevelRun, Pick};
-use crate::data_file::{Destination, Shape, is_small, read_files};
+use crate::data_file::{Destination, is_small};
 use crate::lsm::{self, Run, Span};
 use crate::offload::read_ahead;
-use crate::paimon::{DataFile, Draft, Source};
+use crate::paimon::{DataFile, Draft, LakeBucket, Source};
 
 /// How much to compact.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,20 +46,25 @@ impl Step {
     }
 
     /// Makes the files that replace them.
-    pub async fn run(self, draft: &Draft, bucket: BucketId) -> Result<Vec<Arc<DataFile>>> {
-        let destination = |level| Destination { draft, bucket, level, source: Source::Compaction };
+    pub async fn run(self, draft: &Draft, bucket: &LakeBucket) -> Result<Vec<Arc<DataFile>>> {
+        let destination =
+            |level| Destination { draft, bucket: bucket.clone(), level, source: Source::Compaction };
         match self {
-            Self::Join(files) => {
-                let sequence = files.first().map_or(0, |file| file.min_sequence);
-                let rows = read_files(&draft.folder, bucket, files, &Shape::whole(&draft.table.schema));
-                destination(0).write_in_order(read_ahead(rows), sequence).await
-            }
+            Self::Join(files) => join(&destination(0), files).await,
             Self::Merge { runs, level, drop_deletes } => {
-                lsm::rewrite(destination(level), runs, drop_deletes).await
+                lsm::rewrite(&destination(level), runs, drop_deletes).await
             }
             Self::Promote { file, level } => Ok(vec![Arc::new(DataFile { level, ..DataFile::clone(&file) })]),
         }
     }
+}
+
+/// Writes files again as fewer, with their rows in the same order.
+pub(crate) async fn join(destination: &Destination<'_>, files: Vec<Arc<DataFile>>) -> Result<Run> {
+    let sequence = files.first().map_or(0, |file| file.min_sequence);
+    let joined = destination.write_in_order(read_ahead(destination.read(files.clone())), sequence).await?;
+    destination.discard(&files).await?;
+    Ok(joined)
 }
 
 /// The steps for one bucket's files, which come in the order of their first sequence numbers.
@@ -102,7 +108,7 @@ fn plan_merges(table: &Table, files: &[Arc<DataFile>], extent: Extent) -> Result
     // A large file that overlaps no other is left as it is. What lies between two such files is
     // merged by itself, so that the results do not overlap them.
     let (mut groups, mut between) = (Vec::new(), Vec::new());
-    for section in lsm::sections(lsm::spans(&table.schema, &runs[..run_count].concat())?) {
+    for section in lsm::sections(lsm::spans(table, &runs[..run_count].concat())?) {
         match &section[..] {
             [only] if !is_small(&only.file, table.options.target_file_bytes) => {
                 groups.extend([take(&mut between), section])

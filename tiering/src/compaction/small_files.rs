@@ -1,10 +1,10 @@
-//! Picks which small files of a log table's bucket to join. Only neighbours are, so order is kept.
+//! Picks which of a row of small files to join. Only neighbours are, so order is kept.
 
 /// Of a stretch of small files, oldest first, how many of the newest are due to be joined.
 ///
 /// No file may make up more than two thirds of the pick. A row's file therefore grows by half each
 /// time that it is rewritten, which bounds the rewrites by the logarithm of the target size.
-pub(super) fn pick(sizes: &[u64], min_files: usize) -> Option<usize> {
+pub(crate) fn pick(sizes: &[u64], min_files: usize) -> Option<usize> {
     let (mut total, mut largest, mut picked) = (0, 0, None);
     for (count, &size) in (1..).zip(sizes.iter().rev()) {
         total += size;

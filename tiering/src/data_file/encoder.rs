@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use bytes::Bytes;
-use lough_common::Schema;
+use lough_common::Table;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Type as Physical, ZstdLevel};
 use parquet::errors::Result;
@@ -32,10 +32,10 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(schema: &Schema) -> Result<Self> {
-        let fields = file_fields(schema);
+    pub fn new(table: &Table) -> Result<Self> {
+        let fields = file_fields(table);
         let root = parquet_schema(&fields)?;
-        let properties = Arc::new(properties(schema, &root)?);
+        let properties = Arc::new(properties(table, &root)?);
         let disguised: Vec<_> = arrow_schema(&fields).fields().iter().map(int96::disguise_field).collect();
         let disguised = Arc::new(ArrowSchema::new(disguised));
         let template =
@@ -104,13 +104,13 @@ impl Encoder {
 }
 
 /// Parquet's first version of pages and encodings, which every version of Paimon reads.
-fn properties(schema: &Schema, root: &TypePtr) -> Result<WriterProperties> {
+fn properties(table: &Table, root: &TypePtr) -> Result<WriterProperties> {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_column_dictionary_enabled(SEQUENCE.into(), false);
-    if let [key] = *schema.primary_key() {
-        for unique in [root.get_fields()[0].name(), &schema.fields()[key].name] {
+    if let [key] = table.lake_key()[..] {
+        for unique in [root.get_fields()[0].name(), &table.schema.fields()[key].name] {
             properties = properties.set_column_dictionary_enabled(unique.into(), false);
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
-use lough_common::{DataType, Field, FieldId, Schema};
+use lough_common::{DataType, Field, FieldId, Table};
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::Result;
 use parquet::schema::types::{Type, TypePtr};
@@ -14,11 +14,12 @@ const SEQUENCE_ID: FieldId = FieldId(2_147_483_646);
 const KIND_ID: FieldId = FieldId(2_147_483_645);
 pub(super) const SEQUENCE: &str = "_SEQUENCE_NUMBER";
 
-/// A file's columns. With a primary key, a copy of the key, the sequence number and the row kind
-/// come before the table's own.
-pub(super) fn file_fields(schema: &Schema) -> Vec<Field> {
+/// A file's columns. With a primary key, a copy of the key less its partition columns, the sequence
+/// number and the row kind come before the table's own.
+pub(super) fn file_fields(table: &Table) -> Vec<Field> {
+    let schema = &table.schema;
     let mut fields: Vec<Field> =
-        schema.primary_key().iter().map(|&column| key_copy(&schema.fields()[column])).collect();
+        table.lake_key().into_iter().map(|column| key_copy(&schema.fields()[column])).collect();
     if !fields.is_empty() {
         fields.push(Field { id: SEQUENCE_ID, ..Field::new(SEQUENCE, DataType::BigInt).not_null() });
         fields.push(Field { id: KIND_ID, ..Field::new("_VALUE_KIND", DataType::TinyInt).not_null() });

@@ -13,7 +13,7 @@ use lough_common::Changes;
 
 pub(crate) use reader::read_files;
 pub(crate) use shape::Shape;
-pub(crate) use writer::{Destination, is_small};
+pub(crate) use writer::{Destination, FileWriter, is_small};
 
 /// The most rows in a batch that is read or merged.
 pub(crate) const BATCH_ROWS: usize = 16 << 10;

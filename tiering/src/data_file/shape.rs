@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch, RecordBatchOptions, new_null_array,
-};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int8Type, SchemaRef};
-use lough_client::LogBatch;
-use lough_common::{Changes, Result, RowKind, Schema};
+use lough_common::binary_row::BinaryRows;
+use lough_common::{Changes, FieldId, Result, RowKind, Table};
 
 use super::layout::{arrow_schema, file_fields};
 
@@ -17,54 +15,56 @@ use super::layout::{arrow_schema, file_fields};
 /// so that nothing downstream knows where a row came from.
 #[derive(Debug)]
 pub(crate) struct Shape {
-    arrow: SchemaRef,
+    pub(super) arrow: SchemaRef,
+    /// The Parquet field id of each column.
+    pub(super) ids: Vec<FieldId>,
+    /// All the columns of a file that is written now.
     pub(super) file_schema: SchemaRef,
-    pub(super) file_columns: Vec<usize>,
     table_columns: Vec<usize>,
     /// How many columns come before the table's: none, the kind, or the sequence number and the kind.
     system_count: usize,
-    /// Where the primary key's columns are in a batch, if it has a kind.
+    /// These three are positions in the table. A batch has them if its shape was made with them.
     key: Vec<usize>,
+    partition_key: Vec<usize>,
+    bucket_key: Vec<usize>,
 }
 
 impl Shape {
     /// Just these columns of the table, which must exist.
-    pub fn plain(schema: &Schema, columns: &[usize]) -> Arc<Self> {
-        Self::new(schema, 0, columns.to_vec())
+    pub fn plain(table: &Table, columns: &[usize]) -> Arc<Self> {
+        Self::new(table, 0, columns.to_vec())
     }
 
-    /// These columns of a keyed table, and what it takes to merge its rows.
-    pub fn mergeable(schema: &Schema, columns: &[usize]) -> Arc<Self> {
-        Self::new(schema, 1, [columns, schema.primary_key()].concat())
+    /// These columns of a keyed table, and what it takes to merge the rows of one partition.
+    pub fn mergeable(table: &Table, columns: &[usize]) -> Arc<Self> {
+        Self::new(table, 1, [columns, &table.lake_key()].concat())
     }
 
     /// All that it takes to write a file.
-    pub fn whole(schema: &Schema) -> Arc<Self> {
-        let system_count = if schema.primary_key().is_empty() { 0 } else { 2 };
-        Self::new(schema, system_count, (0..schema.fields().len()).collect())
+    pub fn whole(table: &Table) -> Arc<Self> {
+        Self::new(table, if table.is_keyed() { 2 } else { 0 }, (0..table.schema.fields().len()).collect())
     }
 
-    fn new(schema: &Schema, system_count: usize, mut table_columns: Vec<usize>) -> Arc<Self> {
+    fn new(table: &Table, system_count: usize, mut table_columns: Vec<usize>) -> Arc<Self> {
         table_columns.sort_unstable();
         table_columns.dedup();
-        let fields = file_fields(schema);
-        let first_value = fields.len() - schema.fields().len();
+        let all = file_fields(table);
+        let first_value = all.len() - table.schema.fields().len();
         let values = table_columns.iter().map(|column| first_value + column);
-        let file_columns: Vec<usize> = (first_value - system_count..first_value).chain(values).collect();
-        let mut shape = Self {
-            arrow: arrow_schema(
-                &file_columns.iter().map(|&column| fields[column].clone()).collect::<Vec<_>>(),
-            ),
-            file_schema: arrow_schema(&fields),
-            file_columns,
+        let fields: Vec<_> = (first_value - system_count..first_value)
+            .chain(values)
+            .map(|column| all[column].clone())
+            .collect();
+        Arc::new(Self {
+            arrow: arrow_schema(&fields),
+            ids: fields.iter().map(|field| field.id).collect(),
+            file_schema: arrow_schema(&all),
             table_columns,
             system_count,
-            key: Vec::new(),
-        };
-        if system_count > 0 {
-            shape.key = shape.positions(schema.primary_key());
-        }
-        Arc::new(shape)
+            key: table.lake_key(),
+            partition_key: table.partition_key.clone(),
+            bucket_key: table.bucket_key.clone(),
+        })
     }
 
     /// The table's columns that a batch has.
@@ -79,8 +79,29 @@ impl Shape {
         columns.iter().map(position).collect()
     }
 
+    /// The primary key less the partition columns.
     pub fn key(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
-        self.key.iter().map(|&position| rows.column(position).clone()).collect()
+        self.columns(rows, &self.key)
+    }
+
+    pub fn partition(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
+        self.columns(rows, &self.partition_key)
+    }
+
+    /// Paimon's hash of each row's bucket key.
+    pub fn hashes(&self, rows: &RecordBatch) -> Result<Vec<i32>> {
+        let mut keys = BinaryRows::new(&self.columns(rows, &self.bucket_key))?;
+        Ok((0..rows.num_rows()).map(|row| keys.hash(row)).collect())
+    }
+
+    /// The rows in a shape that has the same system columns and fewer of the table's.
+    pub fn narrow(&self, rows: &RecordBatch, to: &Self) -> Result<RecordBatch> {
+        let system = rows.columns()[..self.system_count].to_vec();
+        to.batch([system, self.columns(rows, &to.table_columns)].concat(), rows.num_rows())
+    }
+
+    fn columns(&self, rows: &RecordBatch, columns: &[usize]) -> Vec<ArrayRef> {
+        self.positions(columns).into_iter().map(|position| rows.column(position).clone()).collect()
     }
 
     pub(super) fn sequences<'a>(&self, rows: &'a RecordBatch) -> Option<&'a ArrayRef> {
@@ -100,31 +121,23 @@ impl Shape {
         keep(self.live(&rows), rows)
     }
 
-    /// Joins batches that were read with [`Shape::table_columns`]. A `-U` is left out, since the
-    /// log always has the key's `+U` right after it.
-    pub fn log_rows(&self, batches: Vec<LogBatch>) -> Result<RecordBatch> {
+    pub fn without_before_images(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        keep(self.test_kinds(&rows, |kind| kind != RowKind::UpdateBefore as i8), rows)
+    }
+
+    /// Changes that have [`Shape::table_columns`], numbered from `sequence`.
+    pub fn of_changes(&self, changes: &Changes, sequence: i64) -> Result<RecordBatch> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         if self.system_count == 2 {
-            let offsets =
-                |batch: &LogBatch| batch.offset.0 as i64..batch.offset.plus(batch.changes.len()).0 as i64;
-            columns.push(Arc::new(Int64Array::from(batches.iter().flat_map(offsets).collect::<Vec<_>>())));
+            columns.push(Arc::new(Int64Array::from_iter_values(sequence..sequence + changes.len() as i64)));
         }
-        let changes = Changes::concat(&batches.into_iter().map(|batch| batch.changes).collect::<Vec<_>>())?;
         if self.system_count > 0 {
             columns.push(Arc::new(Int8Array::from_iter_values(
                 (0..changes.len()).map(|row| changes.kind(row) as i8),
             )));
         }
         columns.extend_from_slice(changes.rows().columns());
-        let rows = self.batch(columns, changes.len())?;
-        keep(self.test_kinds(&rows, |kind| kind != RowKind::UpdateBefore as i8), rows)
-    }
-
-    /// Completes a file's rows with nulls for the columns that were added after it was written.
-    pub(super) fn with_added_columns(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let added = self.arrow.fields().iter().skip(rows.num_columns());
-        let nulls = added.map(|field| new_null_array(field.data_type(), rows.num_rows()));
-        self.batch(rows.columns().iter().cloned().chain(nulls).collect(), rows.num_rows())
+        self.batch(columns, changes.len())
     }
 
     pub(super) fn batch(&self, columns: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {

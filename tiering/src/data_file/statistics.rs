@@ -5,17 +5,21 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{SortOptions, max, min, sort_limit};
 use arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type, Int64Type};
-use lough_common::{DataType, Error, Result, Schema};
+use lough_common::{DataType, Error, Result, Table};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::Shape;
-use crate::paimon::{DataFile, Statistics, encode_row};
+use crate::lsm::comparable;
+use crate::paimon::{DataFile, Source, Statistics, encode_row};
 
 /// Follows the rows of one file as they are written.
 pub(super) struct Summary {
     file: DataFile,
     columns: Vec<ColumnSummary>,
+    /// The lowest and the highest key so far, as they compare. Only a changelog needs them, since
+    /// its rows are not in key order.
+    key_range: Option<[Option<Vec<u8>>; 2]>,
 }
 
 #[derive(Clone, Default)]
@@ -25,18 +29,34 @@ struct ColumnSummary {
 }
 
 impl Summary {
-    pub fn new(schema: &Schema, file: DataFile) -> Self {
+    pub fn new(table: &Table, file: DataFile, source: Source) -> Self {
         let file = DataFile { min_sequence: i64::MAX, max_sequence: i64::MIN, ..file };
-        Self { file, columns: vec![ColumnSummary::default(); schema.fields().len()] }
+        let columns = vec![ColumnSummary::default(); table.schema.fields().len()];
+        Self { file, columns, key_range: (source == Source::Changelog).then_some([None, None]) }
     }
 
     /// Takes in rows of [`Shape::whole`], at least one. Those of a log table count up from `sequence`.
     pub fn add(&mut self, shape: &Shape, rows: &RecordBatch, sequence: i64) -> Result<()> {
         let (file, key, last) = (&mut self.file, shape.key(rows), rows.num_rows() - 1);
-        if file.row_count == 0 {
-            file.min_key = encode_row(&key, 0)?;
+        if let Some([lowest, highest]) = &mut self.key_range {
+            let keys = comparable(&key)?;
+            for (row, found) in keys.iter().enumerate() {
+                if lowest.as_deref().is_none_or(|lowest| found.data() < lowest) {
+                    (*lowest, file.min_key) = (Some(found.data().into()), encode_row(&key, row)?);
+                }
+            }
+            // Backwards, so that rising keys do not each set a new record.
+            for (row, found) in keys.iter().enumerate().rev() {
+                if highest.as_deref().is_none_or(|highest| found.data() > highest) {
+                    (*highest, file.max_key) = (Some(found.data().into()), encode_row(&key, row)?);
+                }
+            }
+        } else {
+            if file.row_count == 0 {
+                file.min_key = encode_row(&key, 0)?;
+            }
+            file.max_key = encode_row(&key, last)?;
         }
-        file.max_key = encode_row(&key, last)?;
         file.row_count += rows.num_rows() as i64;
         let deletes = shape.live(rows).map_or(0, |live| live.false_count());
         *file.delete_count.get_or_insert(0) += deletes as i64;
@@ -53,9 +73,9 @@ impl Summary {
     }
 
     /// Adds each column's bounds, which Parquet has already worked out for each row group.
-    pub fn finish(&self, schema: &Schema, shape: &Shape, footer: &ParquetMetaData) -> Result<DataFile> {
+    pub fn finish(&self, table: &Table, shape: &Shape, footer: &ParquetMetaData) -> Result<DataFile> {
         let mut bounds = Vec::new();
-        for (field, summary) in schema.fields().iter().zip(&self.columns) {
+        for (field, summary) in table.schema.fields().iter().zip(&self.columns) {
             // Paimon keeps no bounds on bytes, and orders NaN above the bounds that Parquet keeps.
             if field.data_type.is_nested() || field.data_type == DataType::Bytes || summary.has_nan {
                 let unknown: ArrayRef = Arc::new(BooleanArray::new_null(1));
@@ -76,7 +96,7 @@ impl Summary {
             Ok::<_, Error>(Statistics { min: row(0)?, max: row(1)?, null_counts: Some(null_counts) })
         };
         Ok(DataFile {
-            key_statistics: statistics(schema.primary_key())?,
+            key_statistics: statistics(&table.lake_key())?,
             value_statistics: statistics(&Vec::from_iter(0..bounds.len()))?,
             ..self.file.clone()
         })

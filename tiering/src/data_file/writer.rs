@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use lough_common::clock::now_ms;
-use lough_common::{BucketId, Changes, Error, Result, Table};
-use object_store::buffered::BufWriter;
-use object_store::path::Path;
-use tokio::io::AsyncWriteExt;
+use lough_common::{Changes, Error, Result, Table};
 
 use super::encoder::Encoder;
 use super::statistics::Summary;
-use super::{BATCH_BYTES, Shape, size_bytes};
+use super::{BATCH_BYTES, Shape, read_files, size_bytes};
 use crate::offload::compute;
-use crate::paimon::{DataFile, Draft, Source};
+use crate::paimon::{DataFile, Draft, LakeBucket, Source};
+use crate::warehouse::Upload;
 use crate::{Batches, telemetry};
 
 /// The rows of one row group, as they are in memory. Writers and readers hold one group per file.
@@ -29,89 +27,121 @@ pub(crate) fn is_small(file: &DataFile, target_bytes: u64) -> bool {
 }
 
 /// Where new data files go.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Destination<'a> {
     pub draft: &'a Draft,
-    pub bucket: BucketId,
+    pub bucket: LakeBucket,
     pub level: i32,
     pub source: Source,
 }
 
-impl Destination<'_> {
+impl<'a> Destination<'a> {
     /// Writes a keyed table's rows, which have [`Shape::whole`] and rise strictly by key.
     pub async fn write_run(&self, rows: Batches) -> Result<Vec<Arc<DataFile>>> {
         self.write_in_order(rows, 0).await
     }
 
-    /// Writes a log table's rows. They store no sequence numbers, but their files claim a range of
-    /// them, counted from `sequence`, and readers take files in that order.
-    pub async fn write_in_order(&self, rows: Batches, mut sequence: i64) -> Result<Vec<Arc<DataFile>>> {
-        let piece_bytes = BATCH_BYTES.min(self.draft.table.options.target_file_bytes as usize);
-        let pieces =
-            rows.map_ok(|rows| stream::iter(Changes::inserts(rows).split(piece_bytes)).map(Ok::<_, Error>));
-        let mut pieces = pieces.try_flatten();
-        let (mut files, mut open) = (Vec::new(), None);
-        while let Some(piece) = pieces.try_next().await? {
-            if piece.is_empty() {
-                continue;
-            }
-            let (mut content, mut upload) = open.take().map_or_else(|| self.begin(), Ok)?;
-            let rows = piece.rows().clone();
-            content = compute(move || content.add(&rows, sequence).map(|()| content)).await?;
-            sequence += piece.len() as i64;
-            if content.is_full() {
-                files.push(self.finish(content, upload).await?);
-            } else {
-                self.send(&mut content, &mut upload).await?;
-                open = Some((content, upload));
-            }
+    /// Writes a log table's rows, or a changelog: see [`FileWriter::push`].
+    pub async fn write_in_order(&self, mut rows: Batches, mut sequence: i64) -> Result<Vec<Arc<DataFile>>> {
+        let mut writer = self.writer();
+        while let Some(rows) = rows.try_next().await? {
+            writer.push(&rows, sequence).await?;
+            sequence += rows.num_rows() as i64;
         }
-        if let Some((content, upload)) = open {
-            files.push(self.finish(content, upload).await?);
-        }
-        Ok(files)
+        writer.finish().await
     }
 
-    fn begin(&self) -> Result<(Box<Content>, Upload)> {
+    pub fn writer(&self) -> FileWriter<'a> {
+        FileWriter { destination: self.clone(), group_limit: ROW_GROUP_BYTES, open: None, files: Vec::new() }
+    }
+
+    /// Reads files of this bucket whole, one after the other.
+    pub fn read(&self, files: Vec<Arc<DataFile>>) -> Batches {
         let Draft { folder, table, .. } = self.draft;
-        let file = DataFile {
-            name: self.draft.name_data_file(self.bucket),
-            schema_id: table.schema.id().0.into(),
-            level: self.level,
-            created_ms: Some(now_ms()),
-            source: Some(self.source as i32),
-            ..DataFile::default()
-        };
-        let path = folder.data_file(self.bucket, &file.name);
-        let content = Content {
-            table: table.clone(),
-            shape: Shape::whole(&table.schema),
-            encoder: Encoder::new(&table.schema).map_err(Error::internal)?,
-            summary: Summary::new(&table.schema, file),
-            group_bytes: 0,
-        };
-        Ok((Box::new(content), Upload { writer: folder.warehouse.upload(&path), path }))
+        read_files(folder, table, &self.bucket, files, &Shape::whole(table))
     }
 
-    async fn send(&self, content: &mut Content, upload: &mut Upload) -> Result<()> {
-        let sent = upload.writer.put(content.encoder.take_bytes()).await;
-        sent.map_err(|error| self.draft.folder.warehouse.failed("write", &upload.path, error))
-    }
-
-    async fn finish(&self, mut content: Box<Content>, mut upload: Upload) -> Result<Arc<DataFile>> {
-        let file;
-        (file, content) = compute(move || Ok((content.finish()?, content))).await?;
-        self.send(&mut content, &mut upload).await?;
-        let closed = upload.writer.shutdown().await;
-        closed.map_err(|error| self.draft.folder.warehouse.failed("write", &upload.path, error))?;
-        telemetry::file_written(&self.draft.table, self.source, &file);
-        Ok(Arc::new(file))
+    /// Removes those of these files that the draft itself wrote, as a step on the way.
+    pub async fn discard(&self, files: &[Arc<DataFile>]) -> Result<()> {
+        let Draft { folder, table, .. } = self.draft;
+        let paths = files.iter().map(|file| folder.data_file(table, &self.bucket, file));
+        self.draft.discard_among(paths.collect::<Result<_>>()?).await;
+        Ok(())
     }
 }
 
-struct Upload {
-    path: Path,
-    writer: BufWriter,
+/// Writes rows as they come, and begins another file when one is full.
+pub(crate) struct FileWriter<'a> {
+    destination: Destination<'a>,
+    group_limit: usize,
+    open: Option<(Box<Content>, Upload)>,
+    files: Vec<Arc<DataFile>>,
+}
+
+impl FileWriter<'_> {
+    /// The same writer as one of `count` that are open at once, and share the memory of a few.
+    pub fn one_of(self, count: usize) -> Self {
+        Self { group_limit: ROW_GROUP_BYTES / count.div_ceil(4).max(1), ..self }
+    }
+
+    /// Takes rows of [`Shape::whole`]. A log table's store no sequence numbers, but their files claim
+    /// a range of them, counted from `sequence`, and readers take files in that order.
+    pub async fn push(&mut self, rows: &RecordBatch, mut sequence: i64) -> Result<()> {
+        let piece_bytes = BATCH_BYTES.min(self.destination.draft.table.options.target_file_bytes as usize);
+        for piece in Changes::inserts(rows.clone()).split(piece_bytes) {
+            if piece.is_empty() {
+                continue;
+            }
+            let (mut content, mut upload) = self.open.take().map_or_else(|| self.begin(), Ok)?;
+            let rows = piece.rows().clone();
+            content = compute(move || content.add(&rows, sequence).map(|()| content)).await?;
+            sequence += piece.len() as i64;
+            upload.send(content.encoder.take_bytes()).await?;
+            let is_full = content.is_full();
+            self.open = Some((content, upload));
+            if is_full {
+                self.close().await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<Arc<DataFile>>> {
+        self.close().await?;
+        Ok(self.files)
+    }
+
+    fn begin(&self) -> Result<(Box<Content>, Upload)> {
+        let Destination { draft, ref bucket, level, source } = self.destination;
+        let (table, prefix) = (&draft.table, if source == Source::Changelog { "changelog" } else { "data" });
+        let (named, path) = draft.new_data_file(prefix, bucket)?;
+        let file = DataFile {
+            schema_id: table.schema.id().0.into(),
+            level,
+            created_ms: Some(now_ms()),
+            source: Some((source == Source::Compaction).into()),
+            ..named
+        };
+        let content = Content {
+            table: table.clone(),
+            shape: Shape::whole(table),
+            encoder: Encoder::new(table).map_err(Error::internal)?,
+            summary: Summary::new(table, file, source),
+            group_bytes: 0,
+            group_limit: self.group_limit,
+        };
+        Ok((Box::new(content), draft.folder.warehouse.upload(path)))
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        let Some((mut content, mut upload)) = self.open.take() else { return Ok(()) };
+        let (file, rest) = compute(move || Ok((content.finish()?, content.encoder.take_bytes()))).await?;
+        upload.send(rest).await?;
+        upload.finish().await?;
+        telemetry::file_written(&self.destination.draft.table, self.destination.source, &file);
+        self.files.push(Arc::new(file));
+        Ok(())
+    }
 }
 
 /// The part of an open file that is computed on.
@@ -121,6 +151,7 @@ struct Content {
     encoder: Encoder,
     summary: Summary,
     group_bytes: usize,
+    group_limit: usize,
 }
 
 impl Content {
@@ -129,7 +160,8 @@ impl Content {
         self.encoder.write(&[&self.shape.key(rows), rows.columns()].concat()).map_err(Error::internal)?;
         self.group_bytes += size_bytes(rows);
         // Only closing the row group shows how well it compresses, and so whether the file is full.
-        if self.group_bytes >= ROW_GROUP_BYTES || self.encoder.estimated_bytes() as u64 >= self.target_bytes()
+        if self.group_bytes >= self.group_limit
+            || self.encoder.estimated_bytes() as u64 >= self.target_bytes()
         {
             self.encoder.close_row_group().map_err(Error::internal)?;
             self.group_bytes = 0;
@@ -143,7 +175,7 @@ impl Content {
 
     fn finish(&mut self) -> Result<DataFile> {
         let footer = self.encoder.finish().map_err(Error::internal)?;
-        let file = self.summary.finish(&self.table.schema, &self.shape, &footer)?;
+        let file = self.summary.finish(&self.table, &self.shape, &footer)?;
         Ok(DataFile { size_bytes: self.encoder.written_bytes() as i64, ..file })
     }
 

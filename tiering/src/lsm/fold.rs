@@ -4,54 +4,68 @@ use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
 use lough_common::Result;
 
 use super::order::{Part, comparable, keep_newest};
-use crate::Batches;
 use crate::data_file::{Shape, size_bytes};
 use crate::offload::compute;
 
 /// The changes that gather before the first fold.
 const FIRST_FOLD_BYTES: usize = if cfg!(test) { 4 << 10 } else { 64 << 20 };
 
-/// Keeps each key's last change, deletes included, and gives the runs oldest first.
+/// Keeps each key's last change, deletes included, in the order of partition and then of key.
 ///
 /// The buffer is folded whenever it has doubled, so memory follows the distinct keys and not the
-/// changes. A run ends when a fold leaves `run_bytes` or more.
-pub(crate) fn fold(
-    mut changes: Batches,
+/// changes.
+pub(crate) struct Fold {
     shape: Arc<Shape>,
-    run_bytes: usize,
-) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
-    Box::pin(async_stream::try_stream! {
-        let (mut buffer, mut bytes, mut limit) = (Vec::new(), 0, FIRST_FOLD_BYTES);
-        while let Some(rows) = changes.try_next().await? {
-            bytes += size_bytes(&rows);
-            buffer.push(rows);
-            if bytes >= limit {
-                buffer = sort(buffer, shape.clone()).await?;
-                bytes = buffer.iter().map(size_bytes).sum();
-                if bytes >= run_bytes {
-                    yield take(&mut buffer);
-                    bytes = 0;
-                }
-                limit = FIRST_FOLD_BYTES.max(2 * bytes);
-            }
-        }
-        if !buffer.is_empty() {
-            yield sort(buffer, shape).await?;
-        }
-    })
+    buffer: Vec<RecordBatch>,
+    bytes: usize,
+    /// What the last fold left.
+    folded_bytes: usize,
 }
 
-async fn sort(batches: Vec<RecordBatch>, shape: Arc<Shape>) -> Result<Vec<RecordBatch>> {
-    compute(move || {
-        let keys = batches.iter().map(|rows| comparable(&shape.key(rows))).collect::<Result<Vec<_>>>()?;
-        let parts =
-            batches.iter().zip(&keys).map(|(rows, keys)| Part { rows, keys, range: 0..rows.num_rows() });
-        keep_newest(&parts.collect::<Vec<_>>())
-    })
-    .await
+impl Fold {
+    /// Takes rows of a shape that has the partition columns and the key.
+    pub fn new(shape: Arc<Shape>) -> Self {
+        Self { shape, buffer: Vec::new(), bytes: 0, folded_bytes: 0 }
+    }
+
+    pub async fn push(&mut self, rows: RecordBatch) -> Result<()> {
+        self.bytes += size_bytes(&rows);
+        self.buffer.push(rows);
+        if self.bytes >= FIRST_FOLD_BYTES.max(2 * self.folded_bytes) {
+            self.fold().await?;
+        }
+        Ok(())
+    }
+
+    /// The size of the distinct keys' rows, as of the last fold.
+    pub fn folded_bytes(&self) -> usize {
+        self.folded_bytes
+    }
+
+    /// All that was pushed since the last call, folded.
+    pub async fn take(&mut self) -> Result<Vec<RecordBatch>> {
+        if self.bytes > self.folded_bytes {
+            self.fold().await?;
+        }
+        (self.bytes, self.folded_bytes) = (0, 0);
+        Ok(take(&mut self.buffer))
+    }
+
+    async fn fold(&mut self) -> Result<()> {
+        let (batches, shape) = (take(&mut self.buffer), self.shape.clone());
+        self.buffer = compute(move || {
+            let key = |rows| comparable(&[shape.partition(rows), shape.key(rows)].concat());
+            let keys = batches.iter().map(key).collect::<Result<Vec<_>>>()?;
+            let parts =
+                batches.iter().zip(&keys).map(|(rows, keys)| Part { rows, keys, range: 0..rows.num_rows() });
+            keep_newest(&parts.collect::<Vec<_>>())
+        })
+        .await?;
+        self.bytes = self.buffer.iter().map(size_bytes).sum();
+        self.folded_bytes = self.bytes;
+        Ok(())
+    }
 }

@@ -10,7 +10,8 @@ mod order;
 mod rewrite;
 mod runs;
 
-pub(crate) use fold::fold;
+pub(crate) use fold::Fold;
 pub(crate) use merge::merge;
+pub(crate) use order::comparable;
 pub(crate) use rewrite::{MAX_MERGED_RUNS, narrow, rewrite};
 pub(crate) use runs::{Run, Span, runs, sections, spans};

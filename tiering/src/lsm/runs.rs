@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lough_common::{Error, Result, Schema};
+use lough_common::{Error, Result, Table};
 
 use super::order::comparable;
-use crate::paimon::{DataFile, decode_key};
+use crate::paimon::{DataFile, decode_row};
 
 /// Files whose key ranges do not overlap, in key order.
 pub(crate) type Run = Vec<Arc<DataFile>>;
@@ -19,12 +19,16 @@ pub(crate) struct Span {
     last: Vec<u8>,
 }
 
-pub(crate) fn spans(schema: &Schema, files: &[Arc<DataFile>]) -> Result<Vec<Span>> {
+pub(crate) fn spans(table: &Table, files: &[Arc<DataFile>]) -> Result<Vec<Span>> {
+    let columns = table.lake_key();
     let span = |file: &Arc<DataFile>| {
         let key = |stored: &[u8]| {
             let damaged = || Error::damaged(format!("the manifest entry of {} has a damaged key", file.name));
             Ok::<_, Error>(
-                comparable(&decode_key(schema, stored).ok_or_else(damaged)?)?.row(0).data().to_vec(),
+                comparable(&decode_row(&table.schema, &columns, stored).ok_or_else(damaged)?)?
+                    .row(0)
+                    .data()
+                    .to_vec(),
             )
         };
         Ok(Span { file: file.clone(), first: key(&file.min_key)?, last: key(&file.max_key)? })

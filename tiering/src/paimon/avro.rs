@@ -30,6 +30,7 @@ pub(super) fn manifest_schema() -> Value {
         optional("_EMBEDDED_FILE_INDEX", "bytes"),
         optional("_FILE_SOURCE", "int"),
         optional("_VALUE_STATS_COLS", &strings),
+        optional("_EXTERNAL_PATH", "string"),
     ];
     let entry = [
         required("_VERSION", "int"),
@@ -53,6 +54,22 @@ pub(super) fn manifest_list_schema() -> Value {
         required("_SCHEMA_ID", "long"),
     ];
     record("Manifest", manifest)
+}
+
+pub(super) fn index_manifest_schema() -> Value {
+    let range = record("Range", [required("f0", "string"), required("f1", "int"), required("f2", "int")]);
+    let entry = [
+        required("_VERSION", "int"),
+        required("_KIND", "int"),
+        required("_PARTITION", "bytes"),
+        required("_BUCKET", "int"),
+        required("_INDEX_TYPE", "string"),
+        required("_FILE_NAME", "string"),
+        required("_FILE_SIZE", "long"),
+        required("_ROW_COUNT", "long"),
+        optional("_DELETIONS_VECTORS_RANGES", json!({ "type": "array", "items": ["null", range] })),
+    ];
+    record("IndexEntry", entry)
 }
 
 pub(super) fn encode(schema: &Value, records: &[impl Serialize]) -> Result<Bytes> {

@@ -5,19 +5,19 @@ use std::mem::take;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lough_common::{BucketId, Result, Table};
+use lough_common::{Result, Table};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::Folder;
 use super::folder::unique_name;
+use super::{DataFile, Folder, LakeBucket};
 use crate::Warehouse;
 
 /// Names new files, and removes them again unless they are released to a snapshot.
 pub(crate) struct Draft {
     pub folder: Folder,
     pub table: Arc<Table>,
-    paths: Mutex<Vec<Path>>,
+    paths: Mutex<HashSet<Path>>,
 }
 
 impl Draft {
@@ -25,24 +25,37 @@ impl Draft {
         Self { folder: folder.clone(), table: table.clone(), paths: Mutex::default() }
     }
 
-    /// The name of a new data file.
-    pub fn name_data_file(&self, bucket: BucketId) -> String {
-        let name = unique_name("data", self.table.id, ".parquet");
-        self.adopt([self.folder.data_file(bucket, &name)]);
-        name
+    /// A new data file or changelog file that has only its name and place so far, and its path.
+    pub fn new_data_file(&self, prefix: &str, bucket: &LakeBucket) -> Result<(DataFile, Path)> {
+        let name = unique_name(prefix, self.table.id, ".parquet");
+        let (path, external_path) = match self.folder.bucket(&self.table, bucket)? {
+            Some(folder) => (folder.join(name.as_str()), None),
+            None => {
+                let path = self.folder.external_file(&name);
+                (path.clone(), Some(self.folder.warehouse.locate(&path)))
+            }
+        };
+        self.adopt([path.clone()]);
+        Ok((DataFile { name, external_path, ..DataFile::default() }, path))
+    }
+
+    /// The name and the path of a new file of any other kind, which `place` locates.
+    pub fn new_file(&self, prefix: &str, place: fn(&Folder, &str) -> Path) -> (String, Path) {
+        let name = unique_name(prefix, self.table.id, "");
+        let path = place(&self.folder, &name);
+        self.adopt([path.clone()]);
+        (name, path)
     }
 
     /// Writes a manifest or a manifest list, and returns its name.
     pub(super) async fn write_metadata(&self, prefix: &str, content: Bytes) -> Result<String> {
-        let name = unique_name(prefix, self.table.id, "");
-        let path = self.folder.manifest(&name);
-        self.adopt([path.clone()]);
+        let (name, path) = self.new_file(prefix, Folder::manifest);
         self.folder.warehouse.write(&path, content).await?;
         Ok(name)
     }
 
     /// Gives up the files, which then stay whatever happens.
-    pub fn release(&self) -> Vec<Path> {
+    pub fn release(&self) -> HashSet<Path> {
         take(&mut self.paths.lock())
     }
 
@@ -57,8 +70,8 @@ impl Draft {
     }
 
     /// Removes those of `paths` that are the draft's.
-    pub async fn discard_among(&self, paths: &HashSet<Path>) {
-        let own = self.paths.lock().extract_if(.., |path| paths.contains(path)).collect();
+    pub async fn discard_among(&self, paths: Vec<Path>) {
+        let own = paths.into_iter().filter(|path| self.paths.lock().remove(path)).collect();
         remove_all(self.folder.warehouse.clone(), own).await;
     }
 }
@@ -76,7 +89,7 @@ impl Drop for Draft {
 }
 
 /// A file that stays only takes space, so failure here does not fail the caller.
-async fn remove_all(warehouse: Warehouse, paths: Vec<Path>) {
+async fn remove_all(warehouse: Warehouse, paths: HashSet<Path>) {
     for path in paths {
         if let Err(error) = warehouse.remove(&path).await {
             tracing::warn!(%error, "an uncommitted file is left in the lake");

@@ -1,4 +1,4 @@
-//! The schema files after the first, one for each time that columns were added.
+//! The schema files after the first, one for each time that the table was altered or rescaled.
 
 use lough_common::{Error, Result, SchemaId, Table};
 
@@ -28,16 +28,25 @@ impl Folder {
     }
 
     /// Writes those of the table's later schemas that the folder lacks, oldest first.
+    ///
+    /// A file has the options that the table had when it was written. Two workers may so have
+    /// different bytes for a version that is no longer the newest, and either will do.
     pub async fn publish_schemas(&self, table: &Table) -> Result<()> {
-        let newest = table.schema.id();
-        if newest.0 == 0 || self.read_schema(newest).await?.is_some_and(|file| file.owner() == Some(table.id))
+        let newest = table.schema.id().0;
+        let mut published = newest;
+        while published > 0
+            && self.read_schema(SchemaId(published)).await?.is_none_or(|file| file.owner() != Some(table.id))
         {
-            return Ok(());
+            published -= 1;
         }
-        self.check_owner(table).await?;
-        for id in (1..=newest.0).map(SchemaId) {
-            let (path, content) = (self.schema(id), SchemaFile::of_version(table, id)?.encode()?);
-            if self.warehouse.create(&path, content.clone()).await? != content {
+        if published < newest {
+            self.check_owner(table).await?;
+        }
+        for id in (published + 1..=newest).map(SchemaId) {
+            let path = self.schema(id);
+            let written = self.warehouse.create(&path, SchemaFile::of_version(table, id)?.encode()?).await?;
+            if !serde_json::from_slice(&written).is_ok_and(|file: SchemaFile| file.owner() == Some(table.id))
+            {
                 return Err(Error::conflict(format!(
                     "another program wrote {}; remove it",
                     self.warehouse.locate(&path)

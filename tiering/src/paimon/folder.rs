@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use lough_common::{BucketId, SchemaId, SnapshotId, TableId, TableName};
-use object_store::path::Path;
+use lough_common::{Error, Result, SchemaId, SnapshotId, Table, TableId, TableName};
+use object_store::path::{Path, PathPart};
 use uuid::Uuid;
 
+use super::{DataFile, LakeBucket};
 use crate::Warehouse;
 
 /// The folder that a table's name leads to. Another table may hold it: see [`Folder::owner`].
@@ -52,8 +53,37 @@ impl Folder {
         self.file("manifest", name)
     }
 
-    pub fn data_file(&self, bucket: BucketId, name: &str) -> Path {
-        self.file(&format!("bucket-{bucket}"), name)
+    /// A data file or a changelog file.
+    pub fn data_file(&self, table: &Table, bucket: &LakeBucket, file: &DataFile) -> Result<Path> {
+        let usual = match file.external_path {
+            Some(_) => None,
+            None => self.bucket(table, bucket)?,
+        };
+        Ok(usual.map_or_else(|| self.external_file(&file.name), |folder| folder.join(file.name.as_str())))
+    }
+
+    /// The folder in which Paimon looks for a bucket's files, if its partition can have one.
+    pub(super) fn bucket(&self, table: &Table, bucket: &LakeBucket) -> Result<Option<Path>> {
+        let Some(folders) = bucket.partition.folders(table)? else { return Ok(None) };
+        let mut path = self.root().clone();
+        for folder in &folders {
+            // Parsed, since the name is escaped already.
+            path = path.join(PathPart::parse(folder).map_err(Error::internal)?);
+        }
+        Ok(Some(path.join(format!("bucket-{}", bucket.number))))
+    }
+
+    /// A file of a partition that can have no folder. Its manifest entry gives Paimon the whole path.
+    pub(super) fn external_file(&self, name: &str) -> Path {
+        self.file("external", name)
+    }
+
+    pub fn index_file(&self, name: &str) -> Path {
+        self.file("index", name)
+    }
+
+    pub fn hidden_file(&self, name: &str) -> Path {
+        self.file("hidden", name)
     }
 
     fn file(&self, folder: &str, name: &str) -> Path {

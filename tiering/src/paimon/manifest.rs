@@ -1,17 +1,19 @@
 //! Manifests, which add and remove data files, and the lists that name them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use arrow::compute::{SortOptions, sort_limit};
 use bytes::Bytes;
-use lough_common::{BucketId, Result, Table};
+use lough_common::{BucketId, Result};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::schema::total_buckets;
 use super::stored_row::EMPTY_ROW;
-use super::{Draft, Folder, avro};
+use super::{Draft, Folder, LakeBucket, Partition, avro, encode_row};
 use crate::offload::compute;
 
 const FORMAT_VERSION: i32 = 2;
@@ -55,6 +57,9 @@ pub(crate) struct DataFile {
     /// `None` says that the value statistics cover every column.
     #[serde(rename = "_VALUE_STATS_COLS")]
     pub value_statistics_columns: Option<Vec<String>>,
+    /// Where Paimon finds a file that is not in its bucket's folder.
+    #[serde(rename = "_EXTERNAL_PATH", default)]
+    pub external_path: Option<String>,
 }
 
 impl DataFile {
@@ -63,11 +68,13 @@ impl DataFile {
     }
 }
 
-/// What wrote a data file. The numbers are Paimon's.
-#[derive(Clone, Copy)]
+/// Why a file was written.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
-    Append = 0,
-    Compaction = 1,
+    Append,
+    Compaction,
+    /// It holds a round's changes in log order, and is no part of the table's rows.
+    Changelog,
 }
 
 /// Bounds on some columns, as two stored rows in which null means unknown.
@@ -79,6 +86,19 @@ pub(crate) struct Statistics {
     pub max: Bytes,
     #[serde(rename = "_NULL_COUNTS")]
     pub null_counts: Option<Vec<Option<i64>>>,
+}
+
+impl Statistics {
+    /// Exact bounds on columns that have at least one row.
+    fn of(columns: &[ArrayRef]) -> Result<Self> {
+        let bounds = |descending| {
+            let order = Some(SortOptions { descending, nulls_first: false });
+            let firsts = columns.iter().map(|column| sort_limit(column, order, Some(1)));
+            encode_row(&firsts.collect::<Result<Vec<_>, _>>()?, 0)
+        };
+        let null_counts = columns.iter().map(|column| Some(column.null_count() as i64)).collect();
+        Ok(Self { min: bounds(false)?, max: bounds(true)?, null_counts: Some(null_counts) })
+    }
 }
 
 /// The statistics of no columns.
@@ -109,17 +129,27 @@ impl Entry {
     pub const ADD: i32 = 0;
     pub const REMOVE: i32 = 1;
 
-    pub fn new(table: &Table, kind: i32, bucket: BucketId, file: Arc<DataFile>) -> Self {
-        let (bucket, total_buckets) = (bucket.0 as i32, total_buckets(table));
-        Self { version: FORMAT_VERSION, kind, partition: EMPTY_ROW, bucket, total_buckets, file }
+    pub fn new(kind: i32, bucket: &LakeBucket, file: Arc<DataFile>) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            kind,
+            partition: bucket.partition.0.clone(),
+            bucket: bucket.number.0 as i32,
+            total_buckets: bucket.total.map_or(-1, |total| total as i32),
+            file,
+        }
     }
 
     pub fn adds(&self) -> bool {
         self.kind == Self::ADD
     }
 
-    pub fn bucket(&self) -> BucketId {
-        BucketId(self.bucket as u32)
+    pub fn bucket(&self) -> LakeBucket {
+        LakeBucket {
+            partition: Partition(self.partition.clone()),
+            number: BucketId(self.bucket as u32),
+            total: self.total_buckets.try_into().ok(),
+        }
     }
 }
 
@@ -146,14 +176,20 @@ impl Manifest {
     pub async fn write(draft: &Draft, entries: Vec<Entry>) -> Result<Self> {
         let added = entries.iter().filter(|entry| entry.adds()).count() as i64;
         let removed = entries.len() as i64 - added;
-        let content = compute(move || avro::encode(&avro::manifest_schema(), &entries)).await?;
+        let table = draft.table.clone();
+        let (content, partition_statistics) = compute(move || {
+            let partitions: BTreeSet<_> = entries.iter().map(|entry| entry.bucket().partition).collect();
+            let statistics = Statistics::of(Partition::to_rows(&table, &partitions)?.columns())?;
+            Ok((avro::encode(&avro::manifest_schema(), &entries)?, statistics))
+        })
+        .await?;
         Ok(Self {
             version: FORMAT_VERSION,
             size_bytes: content.len() as i64,
             name: draft.write_metadata("manifest", content).await?,
             added,
             removed,
-            partition_statistics: Statistics::default(),
+            partition_statistics,
             schema_id: draft.table.schema.id().0.into(),
         })
     }
@@ -182,7 +218,10 @@ impl Manifest {
     }
 }
 
-async fn read_records<T: DeserializeOwned + Send + 'static>(folder: &Folder, name: &str) -> Result<Vec<T>> {
+pub(super) async fn read_records<T: DeserializeOwned + Send + 'static>(
+    folder: &Folder,
+    name: &str,
+) -> Result<Vec<T>> {
     let path = folder.manifest(name);
     let content = folder.warehouse.read(&path).await?;
     compute(move || avro::decode(&content)).await.map_err(|error| folder.warehouse.damaged(&path, error))
@@ -204,7 +243,9 @@ impl Weighter<String, Arc<[Entry]>> for DecodedBytes {
     fn weight(&self, name: &String, entries: &Arc<[Entry]>) -> u64 {
         // Null counts take about as much as the two bounds, and keys as much as theirs.
         let variable = |file: &DataFile| 4 * (file.value_statistics.max.len() + file.max_key.len());
-        let entries = entries.iter().map(|entry| size_of::<(Entry, DataFile)>() + variable(&entry.file));
+        let entry =
+            |entry: &Entry| size_of::<(Entry, DataFile)>() + entry.partition.len() + variable(&entry.file);
+        let entries = entries.iter().map(entry);
         (name.len() + entries.sum::<usize>()) as u64
     }
 }

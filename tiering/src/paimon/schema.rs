@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use lough_common::{
-    DataType, Error, Field, FieldId, Result, SchemaId, Table, TableDefinition, TableId, TableName,
+    DataType, Error, Field, FieldId, Result, SchemaId, Table, TableDefinition, TableId, TableName, limits,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use super::Spread;
 
 /// The key of the table's id, in a schema's options and in a snapshot's properties.
 pub(super) const TABLE_ID: &str = "lough.table-id";
 /// The log's bucket count, which `bucket = -1` does not tell.
 const LOG_BUCKETS: &str = "lough.buckets";
+const BUCKET: &str = "bucket";
 const BUCKET_KEY: &str = "bucket-key";
 const NOT_NULL: &str = " NOT NULL";
 
@@ -31,40 +34,50 @@ pub(super) struct SchemaFile {
     time_millis: i64,
 }
 
-/// Paimon's `bucket` option. Rows that are not hashed all go to the lake's bucket 0, under -1.
-pub(super) fn total_buckets(table: &Table) -> i32 {
-    if table.bucket_key.is_empty() { -1 } else { table.bucket_count as i32 }
-}
-
 impl SchemaFile {
     pub fn of_version(table: &Table, id: SchemaId) -> Result<Self> {
         let (schema, given) = (table.schema.version(id)?, &table.options);
-        let names = |columns: &[usize]| -> Vec<String> {
-            columns.iter().map(|&column| schema.fields()[column].name.clone()).collect()
+        // Key and partition columns are in every version, but not always in one place or by one name.
+        let names = |columns: &[usize]| -> Result<Vec<String>> {
+            let position = |&column: &usize| schema.position_of(table.schema.fields()[column].id);
+            let names = columns.iter().map(position).collect::<Option<Vec<_>>>().map(|it| schema.names(&it));
+            names.ok_or_else(|| Error::internal("a version of a table lacks a key column"))
         };
         let mut options: BTreeMap<_, _> =
             given.custom().map(|(key, value)| (key.clone(), value.clone())).collect();
         let mut set = |key: &str, value: &dyn ToString| options.insert(key.into(), value.to_string());
+        let log_buckets = table.bucket_count_at(id);
         set(TABLE_ID, &table.id);
-        set(LOG_BUCKETS, &table.bucket_count);
-        set("bucket", &total_buckets(table));
+        set(LOG_BUCKETS, &log_buckets);
         set("file.format", &"parquet");
         set("target-file-size", &format!("{} b", given.target_file_bytes));
-        if table.bucket_key != schema.primary_key() {
-            set(BUCKET_KEY, &names(&table.bucket_key).join(","));
+        match Spread::initial(table) {
+            Spread::Single => set(BUCKET, &-1),
+            Spread::Fixed(_) => set(BUCKET, &log_buckets),
+            Spread::Growing(_) => {
+                set("dynamic-bucket.target-row-num", &given.target_bucket_rows);
+                set("dynamic-bucket.max-buckets", &given.max_buckets.map_or(-1, i64::from));
+                set(BUCKET, &-1)
+            }
+        };
+        if table.bucket_key != table.lake_key() {
+            set(BUCKET_KEY, &names(&table.bucket_key)?.join(","));
         }
         if table.is_keyed() {
             // The log holds rows that are already merged.
             set("merge-engine", &"deduplicate");
             set("num-sorted-run.compaction-trigger", &given.compaction_trigger);
+            if given.changelog_files {
+                set("changelog-producer", &"input");
+            }
         }
         Ok(Self {
             version: 3,
             id: schema.id(),
             fields: schema.fields().iter().map(encode_field).collect(),
             highest_field_id: schema.highest_field_id(),
-            partition_keys: Vec::new(),
-            primary_keys: names(schema.primary_key()),
+            partition_keys: names(&table.partition_key)?,
+            primary_keys: names(table.schema.primary_key())?,
             options,
             comment: table.comment.clone(),
             time_millis: table.created_ms,
@@ -86,16 +99,20 @@ impl SchemaFile {
             .ok_or_else(|| Error::invalid("Lough did not write it; use one of Paimon's readers"))?;
         let fields =
             decode_fields(&self.fields).ok_or_else(|| Error::damaged("its columns cannot be read"))?;
-        let buckets = self.options.remove(LOG_BUCKETS).map(|count| ("bucket".to_owned(), count));
-        let options = buckets.into_iter().chain(self.options.remove_entry(BUCKET_KEY)).collect();
+        let log_buckets = self.options.get(LOG_BUCKETS).and_then(|count| count.parse().ok());
+        let bucket_count = log_buckets
+            .filter(|count| (1..=limits::BUCKETS).contains(count))
+            .ok_or_else(|| Error::damaged("its bucket count cannot be read"))?;
+        self.options.retain(|key, _| key == BUCKET || key == BUCKET_KEY);
         let definition = TableDefinition {
             fields,
             primary_key: self.primary_keys,
-            options,
+            partition_key: self.partition_keys,
+            options: self.options,
             comment: self.comment,
-            partition_key: Vec::new(),
         };
-        Table::new(id, name.clone(), definition, self.time_millis).map_err(Error::damaged)
+        let table = Table::from_lake(id, name.clone(), definition, self.id, self.time_millis);
+        Ok(Table { bucket_count, ..table.map_err(Error::damaged)? })
     }
 }
 
@@ -126,7 +143,8 @@ fn decode_fields(fields: &[Value]) -> Option<Vec<Field>> {
     let decode = |field: &Value| {
         let (data_type, nullable) = decode_type(&field["type"])?;
         let comment = field["description"].as_str().map(str::to_owned);
-        Some(Field { nullable, comment, ..Field::new(field["name"].as_str()?, data_type) })
+        let id = FieldId(field["id"].as_u64()?.try_into().ok()?);
+        Some(Field { id, nullable, comment, ..Field::new(field["name"].as_str()?, data_type) })
     };
     fields.iter().map(decode).collect()
 }

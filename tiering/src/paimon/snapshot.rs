@@ -14,12 +14,16 @@ use super::schema::TABLE_ID;
 const FORMAT: (&str, &str) = ("lough.format-version", "1");
 /// Each bucket's first offset that the snapshot does not hold, separated by commas.
 const OFFSETS: &str = "lough.offsets";
+/// The side files of hidden merge state, oldest first, as JSON. Absent if there are none.
+const HIDDEN_STATE: &str = "lough.hidden-state";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub(crate) enum CommitKind {
     Append,
     Compact,
+    /// Removes partitions.
+    Overwrite,
     /// Only other writers make these.
     #[serde(other)]
     Other,
@@ -33,27 +37,51 @@ pub(super) struct SnapshotFile {
     pub schema_id: SchemaId,
     pub base_manifest_list: String,
     pub delta_manifest_list: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changelog_manifest_list: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index_manifest: Option<String>,
     pub commit_user: String,
     pub commit_identifier: i64,
     pub commit_kind: CommitKind,
     pub time_millis: i64,
     pub total_record_count: i64,
     pub delta_record_count: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changelog_record_count: Option<i64>,
     pub properties: Option<BTreeMap<String, String>>,
 }
 
+/// Hidden batches, one after another, each behind its length.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HiddenFile {
+    pub name: String,
+    pub size_bytes: u64,
+    /// When the last of its batches was logged.
+    pub newest_ms: i64,
+}
+
 /// The properties of a snapshot that holds the table's log up to `offsets`.
-pub(super) fn properties(table: &Table, offsets: &[Offset]) -> BTreeMap<String, String> {
+pub(super) fn properties(
+    table: &Table,
+    offsets: &[Offset],
+    hidden: &[HiddenFile],
+) -> Result<BTreeMap<String, String>> {
     let offsets: Vec<String> = offsets.iter().map(Offset::to_string).collect();
-    let properties =
-        [(FORMAT.0, FORMAT.1.into()), (TABLE_ID, table.id.to_string()), (OFFSETS, offsets.join(","))];
-    properties.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    let mut properties =
+        vec![(FORMAT.0, FORMAT.1.into()), (TABLE_ID, table.id.to_string()), (OFFSETS, offsets.join(","))];
+    if !hidden.is_empty() {
+        properties.push((HIDDEN_STATE, serde_json::to_string(hidden).map_err(Error::internal)?));
+    }
+    Ok(properties.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
 }
 
 impl SnapshotFile {
-    /// Where the snapshot ends in each bucket's log. Fails if it was not made for this table.
+    /// Where the snapshot ends in each bucket that the log then had. Fails if it was not made for
+    /// this table.
     pub fn offsets(&self, table: &Table) -> Result<Vec<Offset>> {
-        let property = |key| self.properties.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str);
+        let property = |key| self.property(key).unwrap_or_default();
         if property(TABLE_ID) != table.id.to_string() {
             return Err(Error::conflict(format!("Lough did not commit it for this {}", table.name)));
         }
@@ -62,8 +90,16 @@ impl SnapshotFile {
         }
         let offsets: Option<Vec<_>> =
             property(OFFSETS).split(',').map(|text| text.parse().ok().map(Offset)).collect();
-        let offsets = offsets.filter(|offsets| offsets.len() == table.bucket_count as usize);
-        offsets.ok_or_else(|| Error::damaged("it does not have one offset for each bucket"))
+        offsets.ok_or_else(|| Error::damaged("its offsets cannot be read"))
+    }
+
+    pub fn hidden_files(&self) -> Result<Vec<HiddenFile>> {
+        serde_json::from_str(self.property(HIDDEN_STATE).unwrap_or("[]"))
+            .map_err(|_| Error::damaged("its list of hidden state cannot be read"))
+    }
+
+    fn property(&self, key: &str) -> Option<&str> {
+        self.properties.as_ref()?.get(key).map(String::as_str)
     }
 }
 

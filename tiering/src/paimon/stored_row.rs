@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, StringArray, make_array};
+use arrow::array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, StringArray, make_array, new_null_array};
 use arrow::buffer::Buffer;
 use bytes::Bytes;
 use lough_common::binary_row::BinaryRows;
@@ -12,18 +12,26 @@ pub(super) const EMPTY_ROW: Bytes = Bytes::from_static(&[0; 12]);
 
 /// One row of some columns, none of them nested.
 pub(crate) fn encode_row(columns: &[ArrayRef], row: usize) -> Result<Bytes> {
-    let arity = (columns.len() as u32).to_be_bytes();
-    Ok([&arity, BinaryRows::new(columns)?.row(row)].concat().into())
+    Ok(with_arity(columns.len(), BinaryRows::new(columns)?.row(row)))
 }
 
-/// A primary key as columns of one row, or `None` if the bytes are not such a key.
-pub(crate) fn decode_key(schema: &Schema, stored: &[u8]) -> Option<Vec<ArrayRef>> {
+pub(super) fn with_arity(arity: usize, binary_row: &[u8]) -> Bytes {
+    [&(arity as u32).to_be_bytes(), binary_row].concat().into()
+}
+
+/// A stored row as columns of one row, or `None` if the bytes are not a row of these columns.
+pub(crate) fn decode_row(schema: &Schema, columns: &[usize], stored: &[u8]) -> Option<Vec<ArrayRef>> {
     let (arity, row) = stored.split_first_chunk()?;
-    let key = schema.primary_key();
-    let slots = row.get((key.len() + 71) / 64 * 8..)?.as_chunks().0.get(..key.len())?;
-    let values =
-        key.iter().zip(slots).map(|(&column, slot)| decode(&schema.fields()[column].data_type, slot, row));
-    values.collect::<Option<_>>().filter(|_| u32::from_be_bytes(*arity) as usize == key.len())
+    let (header, rest) = row.split_at_checked((columns.len() + 71) / 64 * 8)?;
+    let slots = rest.as_chunks().0.get(..columns.len())?;
+    let values = columns.iter().zip(slots).enumerate().map(|(position, (&column, slot))| {
+        let field = &schema.fields()[column];
+        match header[1 + position / 8] >> (position % 8) & 1 {
+            0 => decode(&field.data_type, slot, row),
+            _ => field.nullable.then(|| new_null_array(&field.data_type.to_arrow(), 1)),
+        }
+    });
+    values.collect::<Option<_>>().filter(|_| u32::from_be_bytes(*arity) as usize == columns.len())
 }
 
 fn decode(data_type: &DataType, slot: &[u8; 8], row: &[u8]) -> Option<ArrayRef> {

@@ -1,8 +1,11 @@
 //! The union reader: one lake snapshot, and each bucket's log from where that snapshot ends.
 
+mod listing;
 mod snapshots;
 mod split;
+mod tail;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,30 +13,38 @@ use arrow::array::RecordBatch;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use lough_client::{Client, HeldView};
-use lough_common::wire::BucketRange;
-use lough_common::{Offset, Result, Schema, Table, TableName};
+use lough_common::binary_row::BinaryRows;
+use lough_common::{Error, Offset, Result, Schema, Table, TableName, cast_exactly};
 
 pub use self::snapshots::UnionSnapshots;
 pub use self::split::Split;
-use crate::Warehouse;
-use crate::log_rows::untiered;
-use crate::paimon::{Files, Folder, Version};
+use crate::hidden::{self, HiddenBatches};
+use crate::log_rows::{Log, PartitionFilter, Stretch, untiered};
+use crate::paimon::{Files, Folder, HashClass, HiddenFile, LakeBucket, Partition, Spread, Version};
+use crate::scatter::Router;
 use crate::tiering::check_tiered;
+use crate::{Warehouse, round};
 
 /// One table at one moment.
 ///
 /// It can be read any number of times, and always gives the same rows. The node keeps the log that
-/// it needs for as long as it, or any of its splits or streams, lives.
+/// it needs for as long as it, or any of its clones, splits or streams, lives.
+#[derive(Clone)]
 pub struct TableRead {
     origin: Arc<Origin>,
-    offsets: Vec<Offset>,
-    splits: Vec<Split>,
+    files: Arc<Files>,
+    /// The log half, unless the read is of the lake alone.
+    log: Option<Log>,
+    stretches: Vec<Stretch>,
 }
 
 /// Where the rows of a read come from.
 struct Origin {
     table: Arc<Table>,
     folder: Folder,
+    router: Router,
+    hidden: Vec<HiddenFile>,
+    offsets: Vec<Offset>,
     /// The node, and the view that it holds for the read. An offline read has neither.
     node: Option<(Client, HeldView)>,
 }
@@ -42,17 +53,21 @@ impl TableRead {
     /// Lake and log together: every write that was acknowledged before the call. For a table that
     /// is not tiered, that is the log alone.
     pub async fn union(client: &Client, warehouse: &Warehouse, table: &Arc<Table>) -> Result<Self> {
-        let view = client.view(table.id).await?;
-        let (log, offsets) = (untiered(table, &view), view.end.offsets.clone());
-        Self::of_view(client, warehouse, view, log, offsets).await
+        let (folder, view, mut version) = load(client, warehouse, table).await?;
+        for bucket in round::drop_partitions(&view, &version)?.removed.keys() {
+            version.files.remove(bucket);
+        }
+        version.offsets = view.end.offsets.clone();
+        let (log, stretches) = (Some(Log::new(client, table, &view)), untiered(&view));
+        Ok(Self { log, stretches, ..Self::new(table.clone(), folder, version, Some((client.clone(), view))) })
     }
 
     /// The newest snapshot that the catalog knows of, without the log after it.
     pub async fn lake(client: &Client, warehouse: &Warehouse, table: &Arc<Table>) -> Result<Self> {
         check_tiered(table)?;
-        let view = client.view(table.id).await?;
-        let offsets = view.start.clone();
-        Self::of_view(client, warehouse, view, Vec::new(), offsets).await
+        let (folder, view, mut version) = load(client, warehouse, table).await?;
+        version.offsets = view.start.clone();
+        Ok(Self::new(table.clone(), folder, version, Some((client.clone(), view))))
     }
 
     /// The newest snapshot in the warehouse. This needs no node.
@@ -61,12 +76,13 @@ impl TableRead {
         // The snapshot first, so that none of its files has a column that the schema lacks.
         let snapshot = folder.newest_snapshot().await?;
         let table = Arc::new(folder.table(name).await?);
-        let version = Version::load(&folder, &table, snapshot).await?;
-        Ok(Self::new(Origin { table, folder, node: None }, version.files, Vec::new(), version.offsets))
+        let mut version = Version::load(&folder, &table, snapshot).await?;
+        version.offsets.resize(version.offsets.len().max(table.bucket_count as usize), Offset(0));
+        Ok(Self::new(table, folder, version, None))
     }
 
-    /// The table's columns and primary key. Columns that were added after the caller fetched the
-    /// table come last, so positions stay as they were.
+    /// The columns and primary key of the table that the caller gave. If it has been altered since,
+    /// rows are fitted to these by field id.
     pub fn schema(&self) -> &Schema {
         &self.origin.table.schema
     }
@@ -74,13 +90,61 @@ impl TableRead {
     /// Where the read ends in each bucket's log. A consumer that starts there gets every later
     /// change and no earlier one.
     pub fn offsets(&self) -> &[Offset] {
-        &self.offsets
+        &self.origin.offsets
     }
 
-    /// Independent parts of the read, which may be read in parallel. Taken in order, they give each
-    /// bucket's rows of a log table in log order. An empty table has none.
+    /// Only the partitions that `keep` wants. It gets the partition columns, in the order of the
+    /// partition key. No file of another partition is opened.
+    pub fn retain_partitions(mut self, keep: PartitionFilter) -> Result<Self> {
+        if self.origin.table.partition_key.is_empty() {
+            return Ok(self);
+        }
+        let partitions: BTreeSet<_> = self.files.keys().map(|bucket| bucket.partition.clone()).collect();
+        let wanted = keep(&Partition::to_rows(&self.origin.table, &partitions)?)?;
+        if wanted.len() != partitions.len() {
+            return Err(Error::invalid("a partition filter has to answer for each row"));
+        }
+        let kept = partitions.into_iter().zip(&wanted).filter(|(_, wanted)| *wanted == Some(true));
+        let kept: BTreeSet<_> = kept.map(|(partition, _)| partition).collect();
+        Arc::make_mut(&mut self.files).retain(|bucket, _| kept.contains(&bucket.partition));
+        self.log.iter_mut().for_each(|log| log.retain(keep.clone()));
+        Ok(self)
+    }
+
+    /// Skips the buckets that cannot hold these bucket keys, whose columns are in the key's order.
+    /// Rows of other keys may remain.
+    pub fn retain_bucket_keys(mut self, keys: &RecordBatch) -> Result<Self> {
+        let table = self.origin.table.clone();
+        if keys.num_columns() != table.bucket_key.len() {
+            let count = table.bucket_key.len();
+            return Err(Error::invalid(format!("the bucket key of {} has {count} columns", table.name)));
+        }
+        if table.bucket_key.is_empty() {
+            return Ok(self);
+        }
+        let types = table.bucket_key.iter().map(|&column| table.schema.fields()[column].data_type.to_arrow());
+        let columns = keys.columns().iter().zip(types).map(|(column, to)| cast_exactly(column, &to));
+        let mut rows = BinaryRows::new(&columns.collect::<Result<Vec<_>>>()?)?;
+        let hashes: Vec<u32> = (0..keys.num_rows()).map(|row| rows.hash(row).unsigned_abs()).collect();
+        let mut residues = BTreeMap::<u32, BTreeSet<u32>>::new();
+        let mut has_a_key = |HashClass { modulus, residue }| {
+            let of_keys = || hashes.iter().map(|hash| hash % modulus).collect();
+            residues.entry(modulus).or_insert_with(of_keys).contains(&residue)
+        };
+        Arc::make_mut(&mut self.files).retain(|bucket, _| has_a_key(self.origin.class(bucket)));
+        // A keyed table's log has to stay wherever it can replace a row that stays.
+        let shared = table.is_keyed().then(|| self.shared_modulus());
+        self.stretches.retain(|stretch| {
+            let modulus = shared.unwrap_or(stretch.bucket_count);
+            has_a_key(HashClass { modulus, residue: stretch.bucket.0 % modulus })
+        });
+        Ok(self)
+    }
+
+    /// Independent parts of the read, which may be read in parallel. Taken in order, they give a log
+    /// table's rows of one partition and one bucket key in log order. An empty table has none.
     pub fn splits(&self) -> Vec<Split> {
-        self.splits.clone()
+        split::splits(self)
     }
 
     /// All splits in turn: see [`Split::read`].
@@ -92,35 +156,51 @@ impl TableRead {
         self.origin.hold_for(stream::iter(self.splits()).flat_map(move |split| split.read(&columns)).boxed())
     }
 
-    async fn of_view(
-        client: &Client,
-        warehouse: &Warehouse,
-        view: HeldView,
-        log: Vec<BucketRange>,
-        offsets: Vec<Offset>,
-    ) -> Result<Self> {
-        let table = view.table.clone();
-        let folder = Folder::new(warehouse, &table.name);
-        let version = Version::load(&folder, &table, view.lake.as_ref().map(|lake| lake.id)).await?;
-        let origin = Origin { table, folder, node: Some((client.clone(), view)) };
-        Ok(Self::new(origin, version.files, log, offsets))
+    /// The hidden merge state that has not expired, each key's oldest first.
+    fn hidden_state(&self) -> HiddenBatches {
+        let Origin { table, folder, hidden, node, .. } = &*self.origin;
+        let in_log = node.as_ref().map(|(client, _)| hidden::in_log(client, table, &self.stretches));
+        self.origin
+            .hold_for(hidden::in_files(folder, table, hidden).chain(stream::iter(in_log).flatten()).boxed())
     }
 
-    fn new(origin: Origin, files: Files, log: Vec<BucketRange>, offsets: Vec<Offset>) -> Self {
-        let origin = Arc::new(origin);
-        Self { splits: split::splits(&origin, files, log), origin, offsets }
+    /// A modulus by which keys with different remainders share no bucket, in the lake or in the log.
+    fn shared_modulus(&self) -> u32 {
+        let lake = self.files.keys().map(|bucket| self.origin.class(bucket));
+        HashClass::shared_modulus(lake.chain(self.stretches.iter().map(Stretch::class)))
+    }
+
+    fn new(table: Arc<Table>, folder: Folder, version: Version, node: Option<(Client, HeldView)>) -> Self {
+        let Version { files, spreads, hidden, offsets, .. } = version;
+        // Rows of a partition that only the log has are merged with nothing, and so need no buckets.
+        let router = Router { spreads, initial: Spread::Single };
+        let origin = Arc::new(Origin { table, folder, router, hidden, offsets, node });
+        Self { origin, files: Arc::new(files), log: None, stretches: Vec::new() }
     }
 }
 
+async fn load(client: &Client, warehouse: &Warehouse, table: &Table) -> Result<(Folder, HeldView, Version)> {
+    let (folder, view) = (Folder::new(warehouse, &table.name), client.view(table.id).await?);
+    let version = Version::load(&folder, table, view.lake.as_ref().map(|lake| lake.id)).await?;
+    Ok((folder, view, version))
+}
+
 impl Origin {
-    /// The same rows, as a stream that ends at its first error and holds the view until it is dropped.
-    fn hold_for(self: &Arc<Self>, rows: crate::Batches) -> crate::Batches {
-        let (origin, mut rows) = (self.clone(), Some(rows));
+    fn class(&self, bucket: &LakeBucket) -> HashClass {
+        self.router.spread(&bucket.partition).class(bucket.number)
+    }
+
+    /// The same items, as a stream that ends at its first error and holds the view until it is dropped.
+    fn hold_for<T: 'static>(
+        self: &Arc<Self>,
+        items: BoxStream<'static, Result<T>>,
+    ) -> BoxStream<'static, Result<T>> {
+        let (origin, mut items) = (self.clone(), Some(items));
         Box::pin(stream::poll_fn(move |context| {
             let _held = &origin;
             let item =
-                std::task::ready!(rows.as_mut().map_or(None.into(), |rows| rows.poll_next_unpin(context)));
-            rows.take_if(|_| !matches!(item, Some(Ok(_))));
+                std::task::ready!(items.as_mut().map_or(None.into(), |items| items.poll_next_unpin(context)));
+            items.take_if(|_| !matches!(item, Some(Ok(_))));
             item.into()
         }))
     }
@@ -128,6 +208,11 @@ impl Origin {
 
 impl fmt::Debug for TableRead {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TableRead").field("offsets", &self.offsets).field("splits", &self.splits).finish()
+        f.debug_struct("TableRead")
+            .field("table", &self.origin.table.name)
+            .field("offsets", &self.origin.offsets)
+            .field("buckets", &self.files.len())
+            .field("log", &self.stretches)
+            .finish()
     }
 }

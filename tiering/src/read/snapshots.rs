@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use lough_client::Client;
+use lough_common::batch::Batch;
 use lough_common::service::{Service, Snapshot, SnapshotReader};
 use lough_common::{Result, Table};
 
 use super::TableRead;
 use crate::Warehouse;
 
-/// Gives a node's consumers a table's rows, before they go on to its changes.
+/// Gives a node a table's rows: for its consumers, before they go on to the changes, and to rebuild its keys.
 #[derive(Debug)]
 pub struct UnionSnapshots {
     warehouse: Warehouse,
@@ -39,10 +41,7 @@ impl SnapshotReader for UnionSnapshots {
         &self,
         session: Arc<dyn Service>,
         table: Arc<Table>,
-    ) -> Result<futures::stream::BoxStream<'static, Result<lough_common::batch::Batch>>> {
-        let client = Client::new(session);
-        let earliest = client.offsets(&table, lough_client::Seek::Earliest).await?;
-        let view = lough_common::wire::TableView { start: earliest, ..client.view(table.id).await?.clone() };
-        client.read_hidden(&table, crate::log_rows::untiered(&table, &view)).await
+    ) -> Result<BoxStream<'static, Result<Batch>>> {
+        Ok(TableRead::union(&Client::new(session), &self.warehouse, &table).await?.hidden_state())
     }
 }

@@ -73,7 +73,7 @@ async fn a_keyed_lake_equals_its_model_and_keeps_the_rules_of_levels() {
             for level in
                 files.chunk_by(|left, right| left.level == right.level).filter(|level| level[0].level > 0)
             {
-                assert_eq!(lsm::runs(lsm::spans(&lake.table.schema, level).unwrap()).len(), 1, "seed {seed}");
+                assert_eq!(lsm::runs(lsm::spans(&lake.table, level).unwrap()).len(), 1, "seed {seed}");
             }
         }
         lake.compact(Extent::Full).await;

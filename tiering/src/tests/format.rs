@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{BUCKET, Lake, table, warehouse};
 use crate::compaction::Extent;
-use crate::paimon::{Statistics, decode_key, encode_row};
+use crate::paimon::{Statistics, decode_row, encode_row};
 
 /// Each type that a key may have, with two values in rising order.
 fn key_types() -> Vec<(DataType, Value, Value)> {
@@ -103,8 +103,8 @@ async fn keys_of_each_type_sort_by_value_and_survive_the_manifest() {
         assert_eq!(lake.read_all().await.unwrap().column(0), &sort(rows.column(0), None).unwrap());
         for row in 0..2 {
             let stored = encode_row(rows.columns(), row).unwrap();
-            assert_eq!(decode_key(&lake.table.schema, &stored).unwrap(), rows.slice(row, 1).columns());
-            assert!(decode_key(&lake.table.schema, &stored[..19]).is_none());
+            assert_eq!(decode_row(&lake.table.schema, &[0], &stored).unwrap(), rows.slice(row, 1).columns());
+            assert!(decode_row(&lake.table.schema, &[0], &stored[..19]).is_none());
         }
     }
 }
@@ -120,7 +120,7 @@ async fn a_file_has_paimons_field_ids_and_physical_types() {
     let mut lake = Lake::new(&warehouse(), table(1, TableDefinition::new(fields).primary_key(["id"]))).await;
     lake.append([rows.into()]).await;
 
-    let path = lake.folder.data_file(BUCKET, &lake.version().await.files[&BUCKET][0].name);
+    let path = lake.folder.data_file(&lake.table, &BUCKET, &lake.version().await.files[&BUCKET][0]).unwrap();
     let content = lake.folder.warehouse.read(&path).await.unwrap();
     let footer = ParquetMetaDataReader::new().parse_and_finish(&content).unwrap();
     let leaves = footer.row_group(0).columns().iter();

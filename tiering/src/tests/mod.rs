@@ -9,28 +9,42 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use futures::{StreamExt, TryStreamExt, stream};
-use lough_client::LogBatch;
 use lough_common::{
     BucketId, Changes, Offset, Result, SnapshotId, Table, TableDefinition, TableId, TableName,
 };
 use object_store::memory::InMemory;
 
+use crate::compaction::respread::Respread;
 use crate::compaction::{Extent, plan};
 use crate::data_file::Shape;
-use crate::paimon::{CommitKind, Draft, Edit, Files, Folder, Version};
-use crate::{TableRead, Warehouse, round};
+use crate::paimon::{CommitKind, Draft, Edit, Folder, LakeBucket, Partition, Spread, Version};
+use crate::round::Lane;
+use crate::scatter::Router;
+use crate::settle::settle;
+use crate::slots::Slots;
+use crate::{TableRead, Warehouse};
 
-const BUCKET: BucketId = BucketId(0);
+/// The only bucket of a [`table`].
+static BUCKET: LakeBucket = LakeBucket { partition: Partition::WHOLE, number: BucketId(0), total: Some(1) };
 
 fn warehouse() -> Warehouse {
     Warehouse::with_store(Arc::new(InMemory::new()), "memory")
 }
 
-fn table(id: u64, definition: TableDefinition) -> Arc<Table> {
-    Arc::new(Table::new(TableId(id), TableName::new("db", "t"), definition.option("bucket", 1), 0).unwrap())
+/// A table of one bucket.
+fn table(id: u64, mut definition: TableDefinition) -> Arc<Table> {
+    if definition.primary_key.is_empty() {
+        let key = definition.fields.iter().find(|field| !field.data_type.is_nested()).unwrap().name.clone();
+        definition = definition.option("bucket-key", key);
+    }
+    table_as_defined(id, definition.option("bucket", 1))
 }
 
-/// The lake of a table with one bucket.
+fn table_as_defined(id: u64, definition: TableDefinition) -> Arc<Table> {
+    Arc::new(Table::new(TableId(id), TableName::new("db", "t"), definition, 0).unwrap())
+}
+
+/// A table's lake, fed by a log of one bucket.
 struct Lake {
     folder: Folder,
     table: Arc<Table>,
@@ -47,27 +61,36 @@ impl Lake {
 
     /// Tiers these batches as the next stretch of the log.
     async fn append(&mut self, log: impl IntoIterator<Item = Changes>) {
-        let (shape, start) = (Shape::whole(&self.table.schema), self.offset);
+        let (shape, start, version) = (Shape::whole(&self.table), self.offset, self.version().await);
         let mut rows = Vec::new();
         for changes in log {
-            let offset = self.offset;
-            self.offset = offset.plus(changes.len());
-            rows.push(shape.log_rows(vec![LogBatch { bucket: BUCKET, offset, timestamp_ms: 0, changes }]));
+            rows.push(shape.of_changes(&changes, self.offset.0 as i64));
+            self.offset = self.offset.plus(changes.len());
         }
         let draft = Draft::new(&self.folder, &self.table);
-        let files =
-            round::write_level_zero(&draft, BUCKET, stream::iter(rows).boxed(), start.0).await.unwrap();
-        let edit = Edit { added: Files::from([(BUCKET, files)]), ..Edit::default() };
+        let router = Router { spreads: version.spreads.clone(), initial: Spread::initial(&self.table) };
+        let lane = Lane { stretches: Vec::new(), sequence: start.0 as i64, only: None };
+        let written = lane.write(&draft, &router, stream::iter(rows).boxed()).await.unwrap();
+        let edit = settle(&Slots::new(), &draft, &router, &version.indexes, vec![written]).await.unwrap();
         self.commit(draft, CommitKind::Append, edit).await;
     }
 
     async fn compact(&mut self, extent: Extent) {
-        let draft = Draft::new(&self.folder, &self.table);
-        let mut edit = Edit::default();
-        let files = self.version().await.files.remove(&BUCKET).unwrap_or_default();
-        for step in plan(&self.table, &files, extent).unwrap() {
-            edit.removed.entry(BUCKET).or_default().extend(step.inputs());
-            edit.added.entry(BUCKET).or_default().extend(step.run(&draft, BUCKET).await.unwrap());
+        let version = self.version().await;
+        if let Some(plan) = Respread::plan(&self.table, &version) {
+            let draft = Draft::new(&self.folder, &self.table);
+            let edit = plan.run(&Slots::new(), &draft, &version.indexes).await.unwrap();
+            self.commit(draft, CommitKind::Compact, edit).await;
+        }
+        let (draft, mut edit) = (Draft::new(&self.folder, &self.table), Edit::default());
+        for (bucket, files) in self.version().await.files {
+            for step in plan(&self.table, &files, extent).unwrap() {
+                edit.removed.entry(bucket.clone()).or_default().extend(step.inputs());
+                edit.added
+                    .entry(bucket.clone())
+                    .or_default()
+                    .extend(step.run(&draft, &bucket).await.unwrap());
+            }
         }
         if !edit.removed.is_empty() {
             self.commit(draft, CommitKind::Compact, edit).await;
@@ -88,7 +111,7 @@ impl Lake {
 
     async fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
         let read = TableRead::offline(&self.folder.warehouse, &self.table.name).await?;
-        assert_eq!((read.schema(), read.offsets()), (&self.table.schema, &[self.offset][..]));
+        assert_eq!((read.schema().fields(), read.offsets()[0]), (self.table.schema.fields(), self.offset));
         let schema = read.schema().project(columns)?.arrow().clone();
         let batches: Vec<RecordBatch> = read.read(columns).try_collect().await?;
         assert!(batches.iter().all(|rows| rows.schema() == schema));

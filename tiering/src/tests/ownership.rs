@@ -31,11 +31,7 @@ async fn a_successor_waits_for_the_removal_and_survives_a_second_one() {
     assert_eq!(file_count(&folder).await, 0);
 
     let late = Draft::new(&folder, &dropped);
-    folder
-        .warehouse
-        .write(&folder.data_file(BUCKET, &late.name_data_file(BUCKET)), Bytes::new())
-        .await
-        .unwrap();
+    folder.warehouse.write(&late.new_data_file("data", &BUCKET).unwrap().1, Bytes::new()).await.unwrap();
     folder.claim(&successor).await.unwrap();
     folder.remove(dropped.id).await.unwrap();
     assert_eq!((folder.owner().await.unwrap(), file_count(&folder).await), (Some(TableId(2)), 1));

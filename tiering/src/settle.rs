@@ -1,0 +1,55 @@
+//! Puts the files of several writers together, with what each bucket then needs.
+
+use std::collections::BTreeSet;
+
+use lough_common::Result;
+
+use crate::data_file::Destination;
+use crate::paimon::{Draft, Edit, Files, Indexes, Source, Spread};
+use crate::scatter::Router;
+use crate::slots::Slots;
+use crate::{hash_index, lsm};
+
+/// Makes one edit of several that only add files. `indexes` are those that stay, and are extended.
+pub(crate) async fn settle(
+    slots: &Slots,
+    draft: &Draft,
+    router: &Router,
+    indexes: &Indexes,
+    parts: Vec<Edit>,
+) -> Result<Edit> {
+    let (mut edit, mut added) = (Edit::default(), Files::new());
+    for part in parts {
+        for (all, new) in [(&mut added, part.added), (&mut edit.changelog, part.changelog)] {
+            new.into_iter().for_each(|(bucket, files)| all.entry(bucket).or_default().extend(files));
+        }
+    }
+    // Stream readers take a bucket's files in the order of the manifest.
+    for files in added.values_mut().chain(edit.changelog.values_mut()) {
+        files.sort_by_key(|file| file.min_sequence);
+    }
+    added.retain(|_, files| !files.is_empty());
+    let settled = slots.run(added.into_iter().collect(), |(bucket, mut files)| async move {
+        if draft.table.is_keyed() {
+            // Readers merge all of a snapshot's runs at once, so a long round must not leave hundreds.
+            let destination = Destination { draft, bucket: bucket.clone(), level: 0, source: Source::Append };
+            files = lsm::narrow(&destination, lsm::runs(lsm::spans(&draft.table, &files)?)).await?.concat();
+        }
+        let Spread::Growing(_) = router.spread(&bucket.partition) else { return Ok((bucket, files, None)) };
+        let old = indexes.get(&bucket);
+        let index = hash_index::extend(draft, &bucket, old.cloned(), &files).await?;
+        Ok((bucket, files, index.filter(|index| Some(index) != old)))
+    });
+    let mut last_buckets = BTreeSet::new();
+    for (bucket, files, index) in settled.await? {
+        last_buckets.extend(router.spread(&bucket.partition).counted_by(&bucket.partition));
+        edit.indexes.extend(index.map(|index| (bucket.clone(), Some(index))));
+        edit.added.insert(bucket, files);
+    }
+    for last in last_buckets {
+        if !indexes.contains_key(&last) && !edit.indexes.contains_key(&last) {
+            edit.indexes.insert(last, Some(hash_index::empty(draft).await?));
+        }
+    }
+    Ok(edit)
+}
