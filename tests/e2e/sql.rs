@@ -1,9 +1,12 @@
 //! SQL, as a client of a running node sees it.
 
+mod alterations;
 mod definitions;
 mod engines;
 mod lookups;
+mod partitions;
 mod queries;
+mod system;
 mod writes;
 
 use std::sync::Arc;

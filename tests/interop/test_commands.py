@@ -135,6 +135,7 @@ def test_a_load_creates_a_partitioned_table(node, tmp_path):
     load = ["produce", "db.t", tmp_path / "t.csv", "--create", "--primary-key", "day,id", "--partitioned-by"]
     assert 'no column "week"' in node.fails(*load, "week")
     node.run(*load, "day")
+    assert node.sql("SHOW PARTITIONS db.t") == [{"partition": "Day=2024-01-01"}, {"partition": "Day=2024-01-02"}]
     node.run(*load, "day")
     assert "exists with the partition key Day" in node.fails(*load, "id")
 

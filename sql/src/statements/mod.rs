@@ -57,6 +57,14 @@ impl Call {
             Statement::AlterTable { name, if_exists, changes } => {
                 self.alter_table(&name, if_exists, changes).await
             }
+            Statement::DropPartitions { name, if_exists, specs, if_present } => {
+                match self.table_to_alter(&name, if_exists).await? {
+                    Some(table) => {
+                        self.drop_partitions(&self.planner(reads).await, &table, specs, if_present).await
+                    }
+                    None => Ok(format!("table {} does not exist", self.catalog.name(&name)?)),
+                }
+            }
             Statement::DropTable { name, if_exists } => self.drop_table(&name, if_exists).await,
             Statement::Call { procedure, arguments } => {
                 self.call_procedure(procedure, arguments, reads).await
@@ -70,6 +78,9 @@ impl Call {
                 return self.show_tables(database, like).await.map(|()| None);
             }
             Statement::ShowCreateTable { name } => return self.show_create_table(&name).await.map(|()| None),
+            Statement::ShowPartitions { name, spec } => {
+                return self.show_partitions(&name, spec, reads).await.map(|()| None);
+            }
             Statement::Describe { name } => return self.describe(&name).await.map(|()| None),
             Statement::Query { query, explain } => {
                 let planner = self.planner(reads).await;

@@ -1,13 +1,66 @@
-//! The partitions that a statement names.
+//! Lists and drops the partitions that a statement names.
 
-use arrow::array::ArrayRef;
-use lough_common::{Field, Table};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, Scalar};
+use arrow::compute::kernels::cmp::not_distinct;
+use arrow::compute::{and, filter_record_batch, or};
+use datafusion::common::TableReference;
+use lough_common::{Error, Field, Table};
+use lough_tiering::partition_names;
 
 use super::assign::assign;
-use super::written_columns;
+use super::{Call, counted, written_columns};
 use crate::failure::{Failure, Result};
 use crate::planning::Planner;
 use crate::syntax::PartitionSpec;
+
+impl Call {
+    pub(super) async fn show_partitions(
+        &self,
+        name: &TableReference,
+        spec: PartitionSpec,
+        reads: Vec<TableReference>,
+    ) -> Result<()> {
+        let table = self.catalog.table(&self.catalog.name(name)?).await?;
+        let values = partition_values(&self.planner(reads).await, &table, spec).await?;
+        let partitions = self.catalog.partitions(&table).await?;
+        let names = partition_names(&filter_record_batch(&partitions, &matching(&partitions, &values)?)?)?;
+        let mut names: Vec<String> = names.iter().flatten().map(String::from).collect();
+        names.sort();
+        self.list("partition", names, None).await
+    }
+
+    /// Drops the partitions that match any of the specs, at once. Unless `if_present`, each must match some.
+    pub(super) async fn drop_partitions(
+        &self,
+        planner: &Planner,
+        table: &Arc<Table>,
+        specs: Vec<PartitionSpec>,
+        if_present: bool,
+    ) -> Result<String> {
+        let partitions = self.catalog.partitions(table).await?;
+        let mut dropped = BooleanArray::from(vec![false; partitions.num_rows()]);
+        for spec in specs {
+            let written: Vec<_> = spec.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+            let matches = matching(&partitions, &partition_values(planner, table, spec).await?)?;
+            if matches.true_count() == 0 && !if_present {
+                return Err(Error::not_found(format!(
+                    "{} has no partition ({}); see SHOW PARTITIONS, or write DROP IF EXISTS PARTITION",
+                    table.name,
+                    written.join(", ")
+                ))
+                .into());
+            }
+            dropped = or(&dropped, &matches)?;
+        }
+        let dropped = filter_record_batch(&partitions, &dropped)?;
+        if dropped.num_rows() > 0 {
+            self.catalog.client.drop_partitions(table, &dropped).await?;
+        }
+        Ok(format!("{} of {} dropped", counted(dropped.num_rows(), "partition"), table.name))
+    }
+}
 
 /// The partition columns of these names.
 pub fn partition_fields<'a, 'n>(
@@ -45,4 +98,14 @@ pub async fn partition_values<'a>(
         values.push((field, assign(&planner.value(value).await?.to_array()?, field)?));
     }
     Ok(values)
+}
+
+/// Which partitions have all these values. Here null equals null.
+fn matching(partitions: &RecordBatch, values: &[(&Field, ArrayRef)]) -> Result<BooleanArray> {
+    let mut matches = BooleanArray::from(vec![true; partitions.num_rows()]);
+    for (field, value) in values {
+        let column = partitions.column(partitions.schema_ref().index_of(&field.name)?);
+        matches = and(&matches, &not_distinct(column, &Scalar::new(value))?)?;
+    }
+    Ok(matches)
 }

@@ -1,16 +1,26 @@
 //! `CALL sys.…`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{Int64Type, TimestampMillisecondType};
 use datafusion::common::{ScalarValue, TableReference};
+use lough_client::Start;
 use lough_common::{DataType, Field, Table, TableName};
 
 use super::assign::assign;
 use super::{Call, counted};
 use crate::failure::{Failure, Result};
-use crate::syntax::{Arguments, Procedure};
+use crate::syntax::{Arguments, Procedure, spec_of_text};
+
+/// The arguments of `sys.expire_partitions`, and the options that they stand in for.
+const EXPIRY_OPTIONS: [(&str, &str); 4] = [
+    ("expiration_time", "partition.expiration-time"),
+    ("timestamp_formatter", "partition.timestamp-formatter"),
+    ("timestamp_pattern", "partition.timestamp-pattern"),
+    ("expire_strategy", "partition.expiration-strategy"),
+];
 
 impl Call {
     pub(super) async fn call_procedure(
@@ -33,6 +43,15 @@ impl Call {
             }),
             Procedure::Compact => self.compact(name, given).await,
             Procedure::Rescale => self.rescale(&table, given).await,
+            Procedure::DropPartition => {
+                let mut specs = Vec::new();
+                while !given.0.is_empty() {
+                    specs.push(spec_of_text(&given.required_text("partition")?)?);
+                }
+                self.drop_partitions(&planner, &table, specs, true).await
+            }
+            Procedure::ExpirePartitions => self.expire_partitions(name, given).await,
+            Procedure::ResetConsumer => self.reset_consumer(&table, given).await,
         }
     }
 
@@ -68,6 +87,46 @@ impl Call {
         })?;
         let table = self.catalog.client.rescale(&table.name, count).await?;
         Ok(format!("{} has {}", table.name, counted(table.bucket_count as usize, "bucket")))
+    }
+
+    async fn expire_partitions(&self, name: &TableName, mut given: Given) -> Result<String> {
+        let mut overrides = BTreeMap::new();
+        for (argument, option) in EXPIRY_OPTIONS {
+            overrides.extend(given.text(argument)?.map(|value| (option.to_string(), value)));
+        }
+        given.finish("leave it out, to drop every partition that has expired")?;
+        let count = self.tiering.expire_partitions(name, &overrides).await?;
+        Ok(format!("{} of {name} expired", counted(count, "partition")))
+    }
+
+    async fn reset_consumer(&self, table: &Table, mut given: Given) -> Result<String> {
+        let group = given.required_text("consumer_id")?;
+        // A position that came out null or empty must not pass for none, which deletes the group.
+        let start = given.take("position").map(start_of).transpose()?;
+        let outcome = if start.is_some() { "reset" } else { "deleted" };
+        self.catalog.client.reset_consumer(table, &group, start).await?;
+        Ok(format!("group {group} of {} {outcome}", table.name))
+    }
+}
+
+fn start_of(position: ScalarValue) -> Result<Start> {
+    const POSITIONS: &str =
+        "give 'snapshot', 'earliest', 'latest' or a time, or no position to delete the group";
+    if position.data_type().is_integer() {
+        return Err(Failure::unsupported("a snapshot's id as a group's position", POSITIONS));
+    }
+    match position.try_as_str().flatten().map(str::to_ascii_lowercase).as_deref() {
+        Some("snapshot") => Ok(Start::Snapshot),
+        Some("earliest") => Ok(Start::Earliest),
+        Some("latest") => Ok(Start::Latest),
+        _ => {
+            let time = assign(&position.to_array()?, &Field::new("position", DataType::TimestampLtz(3))).ok();
+            let time_ms =
+                time.and_then(|time| time.as_primitive::<TimestampMillisecondType>().iter().next()?);
+            time_ms
+                .map(Start::Time)
+                .ok_or_else(|| Failure::invalid(format!("'{position}' is not a position; {POSITIONS}")))
+        }
     }
 }
 

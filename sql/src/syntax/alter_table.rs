@@ -6,7 +6,8 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use lough_common::{Alteration, Field, Place, TableDefinition};
 
-use super::{Statement, create_table, tokens, types};
+use super::tree::Walk;
+use super::{Statement, create_table, partition, tokens, types};
 use crate::failure::{Failure, Result};
 
 const VERBS: [&str; 8] = ["ADD", "DROP", "RENAME", "MODIFY", "ALTER", "SET", "RESET", "UNSET"];
@@ -25,7 +26,24 @@ pub enum Change {
 }
 
 /// Everything after the table's name.
-pub fn parse(parser: &mut Parser, name: TableReference, if_exists: bool) -> Result<Statement> {
+pub fn parse(
+    parser: &mut Parser,
+    walk: &mut Walk,
+    name: TableReference,
+    if_exists: bool,
+) -> Result<Statement> {
+    if parser.peek_keyword(Keyword::DROP) && names_partition(parser, 1) {
+        parser.advance_token();
+        let if_present = parser.parse_keywords(&[Keyword::IF, Keyword::EXISTS]);
+        let specs = list(parser, |parser| {
+            if tokens::peek_word(parser).is_some_and(|word| VERBS.contains(&word.as_str())) {
+                return Err(mixed_with_partitions());
+            }
+            parser.expect_keyword_is(Keyword::PARTITION)?;
+            partition::parse_spec(parser, walk)
+        })?;
+        return Ok(Statement::DropPartitions { name, if_exists, specs, if_present });
+    }
     let changes = list(parser, action)?.into_iter().flatten().collect();
     Ok(Statement::AlterTable { name, if_exists, changes })
 }

@@ -13,6 +13,9 @@ pub enum Procedure {
     Tier,
     Compact,
     Rescale,
+    DropPartition,
+    ExpirePartitions,
+    ResetConsumer,
 }
 
 /// Each argument, under its parameter's name.
@@ -28,7 +31,7 @@ struct Signature {
     example: &'static str,
 }
 
-const SIGNATURES: [Signature; 3] = [
+const SIGNATURES: [Signature; 6] = [
     Signature { name: "tier", procedure: Procedure::Tier, parameters: &["table"], required: 1, example: "" },
     Signature {
         name: "compact",
@@ -52,6 +55,35 @@ const SIGNATURES: [Signature; 3] = [
         parameters: &["table", "bucket_num", "partition", "scan_parallelism", "sink_parallelism"],
         required: 2,
         example: ", 8",
+    },
+    Signature {
+        name: "drop_partition",
+        procedure: Procedure::DropPartition,
+        parameters: &["table", "partition"],
+        required: 2,
+        example: ", 'COLUMN=VALUE'",
+    },
+    Signature {
+        name: "expire_partitions",
+        procedure: Procedure::ExpirePartitions,
+        parameters: &[
+            "table",
+            "expiration_time",
+            "timestamp_formatter",
+            "timestamp_pattern",
+            "expire_strategy",
+            "max_expires",
+            "options",
+        ],
+        required: 1,
+        example: ", '7 d'",
+    },
+    Signature {
+        name: "reset_consumer",
+        procedure: Procedure::ResetConsumer,
+        parameters: &["table", "consumer_id", "position"],
+        required: 2,
+        example: ", 'GROUP', 'earliest'",
     },
 ];
 
@@ -97,6 +129,8 @@ impl Signature {
                 None if !by_position => {
                     return Err(self.misuse("takes no argument by position after one by name"));
                 }
+                // Its last parameter takes any number of arguments.
+                None if self.procedure == Procedure::DropPartition => self.parameters[position.min(1)],
                 None => self.parameters.get(position).ok_or_else(|| self.misuse("has too many arguments"))?,
             };
             if !by_position && arguments.iter().any(|(taken, _)| *taken == parameter) {

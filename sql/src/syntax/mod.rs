@@ -29,7 +29,7 @@ pub use alter_table::Change;
 pub use call::{Arguments, Procedure};
 pub use changes::{Insert, Selection};
 pub use create_table::spell_create_table;
-pub use partition::PartitionSpec;
+pub use partition::{PartitionSpec, spec_of_text};
 pub use tokens::is_complete;
 pub use tree::has_nanoseconds;
 
@@ -50,10 +50,12 @@ pub enum Statement {
     Use { database: String },
     CreateTable { name: TableReference, definition: TableDefinition, if_not_exists: bool },
     AlterTable { name: TableReference, if_exists: bool, changes: Vec<Change> },
+    DropPartitions { name: TableReference, if_exists: bool, specs: Vec<PartitionSpec>, if_present: bool },
     DropTable { name: TableReference, if_exists: bool },
     ShowDatabases { like: Option<Pattern> },
     ShowTables { database: Option<String>, like: Option<Pattern> },
     ShowCreateTable { name: TableReference },
+    ShowPartitions { name: TableReference, spec: PartitionSpec },
     Describe { name: TableReference },
     Call { procedure: Procedure, arguments: Arguments },
     Query { query: Box<Query>, explain: Option<Explain> },

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::tree::{Walk, table_reference};
-use super::{Explain, Pattern, Statement, alter_table, call, changes, create_table, tokens};
+use super::{Explain, Pattern, Statement, alter_table, call, changes, create_table, partition, tokens};
 use crate::failure::{Failure, Result};
 
 const STATEMENTS: &str =
@@ -27,9 +27,9 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
         }
         "CREATE" => return create(parser),
         "DROP" => return drop(parser),
-        "ALTER" => return alter(parser),
+        "ALTER" => return alter(parser, walk),
         "USE" => return Ok(Statement::Use { database: tokens::name(parser)? }),
-        "SHOW" => return show(parser),
+        "SHOW" => return show(parser, walk),
         "DESCRIBE" | "DESC" => {
             let _ = parser.parse_keyword(Keyword::TABLE);
             return Ok(Statement::Describe { name: table_name(parser)? });
@@ -48,13 +48,13 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     Err(Failure::unsupported(word, remedy))
 }
 
-fn alter(parser: &mut Parser) -> Result<Statement> {
+fn alter(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     if !parser.parse_keyword(Keyword::TABLE) {
         return Err(Failure::unsupported("ALTER of anything but a table", "write ALTER TABLE"));
     }
     let if_exists = parser.parse_keywords(&[Keyword::IF, Keyword::EXISTS]);
     let name = table_name(parser)?;
-    alter_table::parse(parser, name, if_exists)
+    alter_table::parse(parser, walk, name, if_exists)
 }
 
 fn starts_query(parser: &Parser) -> bool {
@@ -117,7 +117,7 @@ fn drop(parser: &mut Parser) -> Result<Statement> {
     Ok(Statement::DropDatabase { name, if_exists, cascade })
 }
 
-fn show(parser: &mut Parser) -> Result<Statement> {
+fn show(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     const PLACE: [Keyword; 2] = [Keyword::FROM, Keyword::IN];
     if parser.parse_one_of_keywords(&[Keyword::DATABASES, Keyword::SCHEMAS]).is_some() {
         Ok(Statement::ShowDatabases { like: pattern(parser)? })
@@ -129,8 +129,15 @@ fn show(parser: &mut Parser) -> Result<Statement> {
     } else if parser.parse_keyword(Keyword::COLUMNS) {
         parser.expect_one_of_keywords(&PLACE)?;
         Ok(Statement::Describe { name: table_name(parser)? })
+    } else if parser.parse_keyword(Keyword::PARTITIONS) {
+        let name = table_name(parser)?;
+        let spec = parser.parse_keyword(Keyword::PARTITION).then(|| partition::parse_spec(parser, walk));
+        Ok(Statement::ShowPartitions { name, spec: spec.transpose()?.unwrap_or_default() })
     } else {
-        Ok(parser.expected_ref("DATABASES, TABLES, COLUMNS or CREATE TABLE", parser.peek_token_ref())?)
+        Ok(parser.expected_ref(
+            "DATABASES, TABLES, COLUMNS, PARTITIONS or CREATE TABLE",
+            parser.peek_token_ref(),
+        )?)
     }
 }
 

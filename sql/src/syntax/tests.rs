@@ -103,6 +103,7 @@ fn what_would_be_ignored_is_refused_by_name() {
         ("ALTER TABLE t MODIFY WATERMARK FOR a AS a", "WATERMARK"),
         ("ALTER TABLE t ADD IF NOT EXISTS PARTITION (p = 1)", "ADD PARTITION"),
         ("ALTER TABLE t DROP a, DROP PARTITION (p = 1)", "beside other changes"),
+        ("ALTER TABLE t DROP PARTITION (p = 1), DROP a", "beside other changes"),
         ("COPY t TO 'rows.csv'", "COPY"),
         ("SET datafusion.execution.batch_size = 1", "SET"),
         ("INSERT OVERWRITE t VALUES (1)", "OVERWRITE"),

@@ -16,13 +16,17 @@ pub enum Face {
     Log(Form),
 }
 
-const SUFFIXES: [(&str, Face); 6] = [
+const SUFFIXES: [(&str, Face); 10] = [
     ("lake", Face::Lake),
     ("changelog", Face::Log(Form::Changelog)),
     ("audit_log", Face::Log(Form::AuditLog)),
     ("binlog", Face::Log(Form::Binlog)),
+    ("partitions", Face::Listing(Listing::Partitions)),
+    ("buckets", Face::Listing(Listing::Buckets)),
+    ("files", Face::Listing(Listing::Files)),
     ("options", Face::Listing(Listing::Options)),
     ("schemas", Face::Listing(Listing::Schemas)),
+    ("consumers", Face::Listing(Listing::Consumers)),
 ];
 
 impl Face {

@@ -12,10 +12,11 @@ mod sources;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::TableReference;
 use lough_client::Client;
 use lough_common::{Error, ErrorKind, Field, Table, TableName};
-use lough_tiering::Warehouse;
+use lough_tiering::{TableRead, Warehouse};
 
 use crate::failure::{Failure, Result};
 use face::Face;
@@ -93,6 +94,17 @@ impl Catalog {
                 Description { fields: fields.collect::<Result<_, _>>()?, ..Description::default() }
             }
         })
+    }
+
+    /// The values of the partition columns in each partition that the lake or the log has.
+    pub async fn partitions(&self, table: &Arc<Table>) -> Result<RecordBatch> {
+        if table.partition_key.is_empty() {
+            return Err(Failure::invalid(format!(
+                "{} is not partitioned; only a table that is created with PARTITIONED BY has partitions",
+                table.name
+            )));
+        }
+        Ok(TableRead::union(&self.client, &self.warehouse, table).await?.partitions().await?)
     }
 
     fn name_and_face(&self, reference: &TableReference) -> Result<(TableName, Face)> {

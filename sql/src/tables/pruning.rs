@@ -1,11 +1,17 @@
-//! Which buckets can hold the rows that a query's filters let through.
+//! Which partitions and buckets can hold the rows that a query's filters let through.
 
-use arrow::array::RecordBatch;
-use datafusion::logical_expr::Expr;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::catalog::Session;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use lough_common::Table;
+use lough_tiering::TableRead;
 
 use super::keys;
 use crate::failure::Result;
+use crate::planning::needs_query;
 
 /// Whether the filter reads a column that rows are found or placed by.
 pub fn may_narrow(table: &Table, filter: &Expr) -> bool {
@@ -19,4 +25,48 @@ pub fn may_narrow(table: &Table, filter: &Expr) -> bool {
 pub fn bucket_keys(table: &Table, filters: &[Expr]) -> Result<Option<RecordBatch>> {
     Ok(keys::listed(table, &table.bucket_key, filters)?
         .filter(|keys| keys.num_columns() == table.bucket_key.len()))
+}
+
+/// The same read, less the parts in which no row passes every filter.
+pub fn prune(
+    mut read: TableRead,
+    table: &Table,
+    filters: &[Expr],
+    session: &dyn Session,
+) -> Result<TableRead> {
+    if let Some(keys) = bucket_keys(table, filters)? {
+        read = read.retain_bucket_keys(&keys)?;
+    }
+    let columns = DFSchema::try_from(table.schema.project(&table.partition_key)?.arrow().clone())?;
+    for condition in filters.iter().filter_map(|filter| implied(filter, &columns)) {
+        let condition = session.create_physical_expr(condition, &columns)?;
+        read = read.retain_partitions(Arc::new(move |partitions: &RecordBatch| {
+            let count = partitions.num_rows();
+            let verdicts = condition.evaluate(partitions).and_then(|verdicts| verdicts.into_array(count));
+            // The condition may fail on a partition whose rows would never reach it. The rows decide then.
+            let verdicts = verdicts.ok().and_then(|verdicts| verdicts.as_boolean_opt().cloned());
+            Ok(verdicts.unwrap_or_else(|| BooleanArray::from(vec![true; count])))
+        }))?;
+    }
+    Ok(read)
+}
+
+/// A condition on these columns alone that holds wherever the filter does.
+fn implied(filter: &Expr, columns: &DFSchema) -> Option<Expr> {
+    match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+            [left, right].into_iter().filter_map(|side| implied(side, columns)).reduce(Expr::and)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            Some(implied(left, columns)?.or(implied(right, columns)?))
+        }
+        _ => {
+            let read = filter.column_refs();
+            let reads_only_these = !read.is_empty() && read.iter().all(|column| columns.has_column(column));
+            let stands_alone = || {
+                !filter.is_volatile() && !filter.contains_outer() && matches!(needs_query(filter), Ok(false))
+            };
+            (reads_only_these && stands_alone()).then(|| filter.clone())
+        }
+    }
 }

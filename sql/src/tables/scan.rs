@@ -21,7 +21,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use lough_client::Client;
-use lough_common::{Error, Field, Table, routing};
+use lough_common::{Error, Field, Table};
 use lough_tiering::{TableRead, Warehouse};
 use tokio::sync::OnceCell;
 
@@ -83,13 +83,7 @@ impl Scan {
     ) -> Result<Arc<dyn ExecutionPlan>, Failure> {
         let Self { client, table, .. } = self;
         let splits = |read: &TableRead| -> Result<Vec<Part>, Failure> {
-            let route =
-                |keys: RecordBatch| routing::buckets_of(keys.columns(), keys.num_rows(), table.bucket_count);
-            let keys = pruning::bucket_keys(table, filters)?.filter(|_| table.rescales.is_empty());
-            let buckets = keys.map(route).transpose()?;
-            let splits = read.splits().into_iter().filter(|split| {
-                split.bucket().zip(buckets.as_ref()).is_none_or(|(bucket, buckets)| buckets.contains(&bucket))
-            });
+            let splits = pruning::prune(read.clone(), table, filters, session)?.splits().into_iter();
             Ok(splits.map(|split| Arc::new(move |columns: &[usize]| split.read(columns)) as Part).collect())
         };
         let parts = match &self.origin {
