@@ -99,6 +99,15 @@ def test_a_signal_ends_a_member_whose_reader_has_stalled(node, spawn):
     assert set(numbers(first + member.stdout.read()) + rest(node)) == set(range(200_000))
 
 
+def test_a_member_that_is_killed_in_a_snapshot_loses_the_group_no_row(node, spawn):
+    create(node, ", PRIMARY KEY (n) NOT ENFORCED")
+    write(node, range(50_000))
+    member = spawn(*CONSUME, "--format", "jsonl")
+    assert member.stdout.readline()
+    member.kill()
+    assert rest(node) == list(range(50_000))
+
+
 def test_members_share_a_table_and_go_on_after_the_node_is_killed(node, spawn):
     create(node)
     members = [spawn(*CONSUME, "--format", "jsonl") for _ in range(2)]

@@ -22,13 +22,13 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(super) struct Membership {
     client: Client,
-    join: Join,
+    join: Arc<Join>,
     progress: watch::Sender<Progress>,
 }
 
 impl Membership {
     pub fn new(client: Client, join: Join, table: Arc<Table>) -> Self {
-        Self { client, join, progress: watch::Sender::new(Progress::new(table)) }
+        Self { client, join: Arc::new(join), progress: watch::Sender::new(Progress::new(table)) }
     }
 
     pub fn look<T>(&self, look: impl FnOnce(&Progress) -> T) -> T {
@@ -85,7 +85,7 @@ impl Membership {
     }
 
     async fn ask_to_join(&self, start: Option<GroupStart>) -> Result<(Frame<Reply>, Conversation)> {
-        self.client.query(Request::Group(GroupRequest::Join(Join { start, ..self.join.clone() }))).await
+        self.client.query(Request::Group(GroupRequest::Join(Join { start, ..Join::clone(&self.join) }))).await
     }
 
     async fn run(self, joining: impl Future<Output = Result<(Frame<Reply>, Conversation)>>) {

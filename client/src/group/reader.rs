@@ -38,6 +38,11 @@ impl Columns {
         };
         Ok(Self { projection: schema.project(&positions)?, positions, chosen, table })
     }
+
+    /// The same choice, in another version of the table.
+    fn under(&self, table: Arc<Table>) -> Result<Self> {
+        Self::new(table, self.chosen.clone())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -169,8 +174,7 @@ impl Reader {
                 Some(LogEvent::Altered(table)) => {
                     self.membership.change(|progress| progress.learn(&table));
                     if self.settings.follows_schema {
-                        (self.columns, self.source) =
-                            (Columns::new(table, self.columns.chosen.clone())?, None);
+                        (self.columns, self.source) = (self.columns.under(table)?, None);
                     }
                 }
                 None => self.source = Some(Source::Drained),
@@ -181,8 +185,13 @@ impl Reader {
     }
 
     async fn open(&mut self) -> Result<Source> {
+        let work = self.membership.look(|progress| progress.work(self.ends.as_deref()));
+        // The log tells of newer columns, and a snapshot does not.
+        if self.settings.follows_schema && matches!(work, Some(Work::Snapshot)) {
+            self.columns = self.columns.under(self.client.refresh(&self.columns.table).await?)?;
+        }
         let Columns { table, positions, projection, .. } = &self.columns;
-        match self.membership.look(|progress| progress.work(self.ends.as_deref())) {
+        match work {
             Some(Work::Snapshot) => {
                 let request = Request::Snapshot { table: table.id, columns: pruned_to(table, projection) };
                 let (reply, conversation) = self.client.query(request).await?;

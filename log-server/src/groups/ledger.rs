@@ -17,6 +17,12 @@ pub(crate) struct GroupKey {
     pub group: String,
 }
 
+impl GroupKey {
+    pub fn new(table: TableId, group: String) -> Result<Self> {
+        check_name("group", &group).map(|()| Self { table, group })
+    }
+}
+
 /// An account's life from one reset to the next. No two share one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Generation(u64);
@@ -184,7 +190,6 @@ impl Ledger {
     }
 
     fn reset(&mut self, key: &GroupKey, offsets: &[Offset], snapshot: bool, now: Uptime) -> Result<()> {
-        check_name("group", &key.group)?;
         let accounts = self.accounts.entry(key.table).or_default();
         if accounts.len() >= GROUPS && !accounts.contains_key(&key.group) {
             return Err(Error::invalid(format!(

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lough_client::{Alteration, DataType, Field, Place, Seek};
+use lough_client::{Alteration, DataType, ErrorKind, Field, Place, Seek};
 
 use parking_lot::Mutex;
 
@@ -127,6 +127,12 @@ async fn a_member_keeps_its_columns_or_follows_the_schema() {
         let names: Vec<&str> = consumer.schema().fields().iter().map(|field| &**field.name()).collect();
         assert_eq!((&*names.join(","), &*rows.concat()), expected);
     }
+
+    fixture.sql("ALTER TABLE db.t ADD COLUMN m INT").await;
+    client.reset_consumer(&table, "follows", Some(Start::Snapshot)).await.unwrap();
+    assert_eq!(consumers[1].commit().await.unwrap_err().kind(), ErrorKind::Conflict);
+    let rows = next(&mut consumers[1]).await;
+    assert_eq!((rows.position, rows.changes.rows().num_columns()), (None, 4));
 }
 
 #[tokio::test(flavor = "multi_thread")]

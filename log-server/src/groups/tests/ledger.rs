@@ -101,7 +101,7 @@ fn groups_are_bounded_and_need_a_table() {
     let mut ledger = Ledger::default();
     let dropped = GroupKey { table: TableId(2), group: "g".into() };
     assert_eq!(apply(&mut ledger, reset_of(dropped, &[0], false)), Err(ErrorKind::NotFound));
-    assert_eq!(apply(&mut ledger, reset_of(key(""), &[0], false)), Err(ErrorKind::Invalid));
+    assert_eq!(GroupKey::new(TABLE, "x".repeat(251)).unwrap_err().kind(), ErrorKind::Invalid);
     (0..GROUPS).for_each(|group| _ = reset(&mut ledger, &group.to_string(), &[0], false));
     assert_eq!(apply(&mut ledger, reset_of(key("more"), &[0], false)), Err(ErrorKind::Invalid));
     assert_eq!(apply(&mut ledger, reset_of(key("7"), &[1], false)), Ok(()));

@@ -72,7 +72,8 @@ impl Core {
 
     /// Puts the group's members out. They cannot commit over the new offsets, and join again at them.
     pub(super) async fn reset_group(self: &Arc<Self>, key: GroupKey, to: Option<GroupStart>) -> Result<()> {
-        self.table(key.table)?;
+        let name = self.table(key.table)?.name.clone();
+        let action = if to.is_some() { "reset" } else { "deleted" };
         let origin = match to {
             Some(start) => Some(self.locate(key.table, start).await?),
             None => None,
@@ -83,6 +84,7 @@ impl Core {
                 Some(origin) => core.open_account(key.clone(), origin).await?,
                 None => core.change_ledger(LedgerCommand::Delete(key.clone())).await?,
             }
+            tracing::info!("{action} the group {} of {name}", key.group);
             let (now, mut live) = (core.uptime(), core.groups.live.lock());
             let readers: Vec<_> = live.coordinator.readers(&key.group, key.table).map(|(id, _)| id).collect();
             live.remove(&key.group, &readers, now);

@@ -32,7 +32,7 @@ impl Core {
         let Join { table, group, member, start, hand_over_timeout } = join;
         let subscription = Subscription { name: member, tables: [table].into(), hand_over_timeout };
         subscription.check()?;
-        let (core, open, key) = (self.clone(), self.table(table)?, GroupKey { table, group });
+        let (core, open, key) = (self.clone(), self.table(table)?, GroupKey::new(table, group)?);
         let is_new = self.catalog.read().groups.account(&key).is_none();
         let origin = match start {
             Some(start) if is_new => Some(self.locate(table, start).await?),

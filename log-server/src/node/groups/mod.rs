@@ -63,7 +63,7 @@ impl Core {
                 Ok(stream::iter(statuses.chain([Reply::Done]).map(|reply| Ok(reply.into()))).boxed())
             }
             GroupRequest::Reset { table, group, to } => {
-                self.reset_group(GroupKey { table, group }, to).await?;
+                self.reset_group(GroupKey::new(table, group)?, to).await?;
                 Ok(stream::iter([Ok(Reply::Done.into())]).boxed())
             }
             _ => Err(Error::invalid("only a member of a group can send this request; join first")),
