@@ -3,14 +3,19 @@
 
 mod client;
 mod docs;
+mod evolution;
 mod faulty_store;
 mod fixture;
 mod groups;
 mod lake;
+mod lookups;
+mod merging;
 mod model;
 mod pairs;
 mod recovery;
+mod rescale;
 mod retention;
+mod rows;
 mod simulated_disk;
 mod sql;
 mod switchboard;

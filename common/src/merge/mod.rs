@@ -11,8 +11,6 @@ mod number;
 mod rules;
 mod state;
 mod step;
-#[cfg(test)]
-mod tests;
 mod updates;
 mod upgrade;
 
