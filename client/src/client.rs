@@ -5,15 +5,20 @@ use std::sync::Arc;
 use lough_common::Result;
 use lough_common::service::Service;
 use lough_common::wire::{Frame, Reply, Request};
+use parking_lot::Mutex;
 
 use crate::Profile;
 use crate::conversation::{Conversation, expect_reply};
 use crate::transport::{MAX_UDP_PAYLOAD_BYTES, QuicService};
 
+const MOST_IDLE_LOOKUPS: usize = 32;
+
 /// A node's operations. Clones share one connection.
 #[derive(Clone)]
 pub struct Client {
     service: Arc<dyn Service>,
+    /// Conversations that have had their last lookup answered. Using one again saves opening and closing it.
+    idle_lookups: Arc<Mutex<Vec<Conversation>>>,
 }
 
 impl Client {
@@ -24,7 +29,7 @@ impl Client {
 
     /// A client of any service, such as a node in this process.
     pub fn new(service: Arc<dyn Service>) -> Self {
-        Self { service }
+        Self { service, idle_lookups: Arc::default() }
     }
 
     pub(crate) fn converse(&self) -> Conversation {
@@ -46,6 +51,24 @@ impl Client {
             Err(error) if error.is_retryable() => attempt(request).await,
             result => result,
         }
+    }
+
+    /// Like [`Client::query`], for a request that may follow others of its kind in one conversation.
+    pub(crate) async fn ask_lookup(&self, request: Frame<Request>) -> Result<Frame<Reply>> {
+        let idle = self.idle_lookups.lock().pop();
+        let mut conversation = idle.unwrap_or_else(|| self.converse());
+        let reply = match conversation.ask(request.clone()).await {
+            Err(error) if error.is_retryable() => {
+                conversation = self.converse();
+                conversation.ask(request).await?
+            }
+            reply => reply?,
+        };
+        let mut idle = self.idle_lookups.lock();
+        if idle.len() < MOST_IDLE_LOOKUPS {
+            idle.push(conversation);
+        }
+        Ok(reply)
     }
 
     /// The one reply to a request that changes nothing.

@@ -32,7 +32,7 @@ impl Client {
     /// reflects every write acknowledged before the call.
     pub async fn lookup(&self, table: &Table, keys: &RecordBatch) -> Result<Found> {
         let batches = vec![key_batch(table, usize::MAX, keys)?];
-        let (reply, _) = self.query(Frame { message: Request::Lookup { table: table.id }, batches }).await?;
+        let reply = self.ask_lookup(Frame { message: Request::Lookup { table: table.id }, batches }).await?;
         let (present, all) =
             (expect_reply!(reply.message, Reply::Found(present) => present)?, table.schema.all());
         let parts = reply.batches.iter().map(|batch| batch.decode(&all)).collect::<Result<Vec<_>>>()?;

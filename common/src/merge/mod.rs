@@ -27,8 +27,14 @@ pub use self::updates::{KeyHash, KeyUpdates};
 use crate::batch::BatchKind;
 use crate::{Changes, Error, Result, RowKind, Table};
 
+/// How many keys are announced to [`PriorStates::expect`] at a time. Their states should fit the processor's cache.
+pub const EXPECTED_KEYS: usize = 128;
+
 /// Where a merge finds the state that keys had before it.
 pub trait PriorStates {
+    /// Says that keys with these hashes are about to be asked for.
+    fn expect(&mut self, hashes: &[KeyHash]);
+
     /// Calls `found` with the key's state, if it has any.
     fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()>;
 }
@@ -74,7 +80,12 @@ impl Merger {
         let head = |standing| self.states.head(standing, moment.written_ms);
         let mut updates = KeyUpdates::unapplied(self.states.schema(), writes, head(Standing::Visible))?;
         let (mut changelog, mut cells, mut next) = (Changelog::default(), Vec::new(), 0);
+        let mut expected = 0;
         while next < writes.len() && changelog.size_bytes < max_bytes {
+            if next >= expected {
+                expected = writes.len().min(next + EXPECTED_KEYS);
+                prior.expect(&updates.hashes()[next..expected]);
+            }
             // A `-U` and the `+U` after it are one change, so no reader sees the row in between.
             let is_pair = writes.kind(next) == RowKind::UpdateBefore
                 && next + 1 < writes.len()
@@ -83,10 +94,9 @@ impl Merger {
             let (first, mark) = (next, updates.mark());
             next += 1 + usize::from(is_pair);
 
-            let (hash, known) = updates.find(first);
-            let before = match known {
+            let before = match updates.find(first) {
                 Some(state) => state,
-                None => self.fetch(&mut updates, first, hash, moment, prior, &mut cells)?,
+                None => self.fetch(&mut updates, first, moment, prior, &mut cells)?,
             };
             let mut after = before;
             for write in first..next {
@@ -105,7 +115,7 @@ impl Merger {
                 continue;
             }
             changelog.log(&self.rules, &updates, before, after)?;
-            updates.set(first, hash, after);
+            updates.set(first, after);
         }
         Ok(Merged { writes: next, updates, changelog })
     }
@@ -125,7 +135,7 @@ impl Merger {
                 Standing::Visible => write as StateIndex,
                 hidden => updates.push(head(hidden), &Vec::from(updates.written(write))),
             });
-            updates.set(write, KeyHash::of(updates.key(write)), state);
+            updates.set(write, state);
         }
         Ok(updates)
     }
@@ -151,11 +161,11 @@ impl Merger {
         &self,
         updates: &mut KeyUpdates,
         write: usize,
-        hash: KeyHash,
         moment: Moment,
         prior: &mut impl PriorStates,
         scratch: &mut Vec<u8>,
     ) -> Result<Option<StateIndex>> {
+        let hash = updates.hashes()[write];
         let (key, states) = updates.key_and_states(write);
         let index = states.len();
         prior.get(key, hash, |stored| {

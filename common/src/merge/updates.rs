@@ -16,6 +16,7 @@ pub struct KeyHash(pub u64);
 
 impl KeyHash {
     /// Hashes an encoded key.
+    #[inline]
     pub fn of(key: &[u8]) -> Self {
         static SEED: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
         Self(SEED.hash_one(key))
@@ -30,6 +31,7 @@ pub(super) type StateIndex = u32;
 pub struct KeyUpdates {
     /// Each write's key.
     keys: Rows,
+    hashes: Vec<KeyHash>,
     /// Each write's row as a state, and after those any other that the merge has read or made.
     states: Rows,
     latest: HashTable<Latest>,
@@ -37,7 +39,6 @@ pub struct KeyUpdates {
 
 #[derive(Debug)]
 struct Latest {
-    hash: KeyHash,
     /// A write that has the key.
     write: u32,
     state: Option<StateIndex>,
@@ -45,19 +46,28 @@ struct Latest {
 
 impl KeyUpdates {
     /// The key's new state, which is empty if it has none. `None` if the batch leaves the key alone.
+    #[inline]
     pub fn get(&self, key: &[u8], hash: KeyHash) -> Option<&[u8]> {
         self.latest(key, hash).map(|latest| self.stored(latest.state))
     }
 
     /// Each key with its new state, which is empty if it has none.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], KeyHash, &[u8])> {
-        self.latest.iter().map(|it| (self.key(it.write as usize), it.hash, self.stored(it.state)))
+        let update = |it: &Latest| (self.key(it.write as usize), self.hashes[it.write as usize], self.stored(it.state));
+        self.latest.iter().map(update)
+    }
+
+    /// The hash of each write's key.
+    pub(super) fn hashes(&self) -> &[KeyHash] {
+        &self.hashes
     }
 
     pub(super) fn unapplied(schema: &Schema, writes: &Changes, head: Head) -> Result<Self> {
         let (columns, len) = (writes.rows().columns(), writes.len());
+        let keys = Rows::encode(schema.primary_key().iter().map(|&column| &columns[column]), len)?;
         Ok(Self {
-            keys: Rows::encode(schema.primary_key().iter().map(|&column| &columns[column]), len)?,
+            hashes: keys.iter().map(KeyHash::of).collect(),
+            keys,
             states: Rows::encode_after(head, columns, len)?,
             latest: HashTable::with_capacity(len),
         })
@@ -80,10 +90,9 @@ impl KeyUpdates {
         State::parse(self.stored(index))
     }
 
-    /// The hash of a write's key, and the state that an earlier write has left that key in.
-    pub(super) fn find(&self, write: usize) -> (KeyHash, Option<Option<StateIndex>>) {
-        let hash = KeyHash::of(self.key(write));
-        (hash, self.latest(self.key(write), hash).map(|latest| latest.state))
+    /// The state that an earlier write has left a write's key in.
+    pub(super) fn find(&self, write: usize) -> Option<Option<StateIndex>> {
+        self.latest(self.key(write), self.hashes[write]).map(|latest| latest.state)
     }
 
     /// The last state of each key that has one.
@@ -91,10 +100,10 @@ impl KeyUpdates {
         self.latest.iter().filter_map(|latest| latest.state)
     }
 
-    pub(super) fn set(&mut self, write: usize, hash: KeyHash, state: Option<StateIndex>) {
+    pub(super) fn set(&mut self, write: usize, state: Option<StateIndex>) {
         let same_key = |other: &Latest| self.keys.get(other.write as usize) == self.keys.get(write);
-        let entry = self.latest.entry(hash.0, same_key, |latest| latest.hash.0);
-        entry.insert(Latest { hash, write: write as u32, state });
+        let entry = self.latest.entry(self.hashes[write].0, same_key, |it| self.hashes[it.write as usize].0);
+        entry.insert(Latest { write: write as u32, state });
     }
 
     pub(super) fn push(&mut self, head: Head, cells: &[u8]) -> StateIndex {

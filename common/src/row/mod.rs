@@ -26,11 +26,13 @@ pub struct Rows {
 
 impl Rows {
     /// One row's bytes.
+    #[inline]
     pub fn get(&self, row: usize) -> &[u8] {
         self.run(row, row + 1)
     }
 
     /// The number of rows.
+    #[inline]
     pub fn len(&self) -> usize {
         self.ends.len()
     }
@@ -51,6 +53,7 @@ impl Rows {
     }
 
     /// Adds a row that is already encoded.
+    #[inline]
     pub fn push(&mut self, row: &[u8]) {
         self.bytes.extend_from_slice(row);
         self.ends.push(self.bytes.len());
@@ -69,6 +72,7 @@ impl Rows {
     }
 
     /// The bytes of rows `start..end`.
+    #[inline]
     fn run(&self, start: usize, end: usize) -> &[u8] {
         let position = |row: usize| row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.bytes[position(start)..position(end)]

@@ -117,7 +117,7 @@ pub enum Request {
     /// [`Reply::Batches`], and [`Reply::Done`]. The log from that moment on is kept until the
     /// conversation ends.
     Snapshot { table: TableId, columns: Option<Vec<FieldId>> },
-    /// Looks up the keys in the frame's one batch. [`Reply::Found`].
+    /// Looks up the keys in the frame's one batch. [`Reply::Found`]. More `Lookup`s may follow.
     Lookup { table: TableId },
     /// Finds the rows whose keys begin with a row of the frame's one batch, which has the key's first
     /// `width` columns. Any number of [`Reply::Batches`], and [`Reply::Done`]. With `at_once`, they have all

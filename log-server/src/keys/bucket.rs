@@ -84,6 +84,10 @@ pub(crate) struct KeyReader<'a> {
 }
 
 impl PriorStates for KeyReader<'_> {
+    fn expect(&mut self, hashes: &[KeyHash]) {
+        self.cache.expect(hashes.iter().copied());
+    }
+
     #[inline]
     fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         match self.cache.get(key, hash) {

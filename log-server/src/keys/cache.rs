@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use lough_common::merge::{KeyHash, KeyUpdates};
+use lough_common::merge::{EXPECTED_KEYS, KeyHash, KeyUpdates};
 use lough_common::row::Rows;
 
 /// What a key costs beyond its bytes: its slot, the table's slack and the allocator's rounding.
@@ -51,8 +51,24 @@ impl Cache {
         self.slots.find(hash.0, |slot| slot.key() == key).map(Slot::state)
     }
 
+    /// Brings these keys' states into the processor's cache. Each takes three trips to memory, one after the
+    /// other, but in a loop as bare as this the trips of many keys overlap.
+    pub fn expect(&self, hashes: impl Iterator<Item = KeyHash>) {
+        const LINE_BYTES: usize = 64;
+        let slots = hashes.filter_map(|hash| self.slots.find(hash.0, |slot| slot.hash.0 == hash.0));
+        let touch = |slot: &Slot| {
+            let last = slot.bytes.len() - 1;
+            (0..4).fold(0, |sum, line| sum ^ slot.bytes[last.min(line * LINE_BYTES)])
+        };
+        std::hint::black_box(Vec::from_iter(slots).into_iter().fold(0, |sum, slot| sum ^ touch(slot)));
+    }
+
     pub fn apply(&mut self, updates: &KeyUpdates) {
-        for (key, hash, state) in updates.iter() {
+        let mut ahead = updates.iter().map(|(_, hash, _)| hash);
+        for (index, (key, hash, state)) in updates.iter().enumerate() {
+            if index % EXPECTED_KEYS == 0 {
+                self.expect(ahead.by_ref().take(EXPECTED_KEYS));
+            }
             let fresh =
                 || Slot { hash, bytes: [key, state].concat().into(), key_len: key.len() as u32, dirty: true };
             match self.slots.entry(hash.0, |slot| slot.key() == key, |slot| slot.hash.0) {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use futures::{StreamExt, TryStreamExt};
 use lough_common::batch::{Batch, Compression, Header};
 use lough_common::clock::now_ms;
-use lough_common::merge::{KeyHash, PriorStates};
+use lough_common::merge::{EXPECTED_KEYS, KeyHash, PriorStates};
 use lough_common::row::{self, Rows};
-use lough_common::wire::{Frame, Reply};
+use lough_common::service::{Replies, Requests};
+use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{BucketId, Changes, Error, ErrorKind, Result, Table, TableId, limits, routing};
 
 use super::Core;
@@ -32,7 +34,21 @@ pub(super) struct Found {
 }
 
 impl Core {
-    pub(super) async fn lookup(&self, table: TableId, batches: Vec<Batch>) -> Result<Frame<Reply>> {
+    /// Answers a conversation of lookups, one after another.
+    pub(super) fn lookups(self: Arc<Self>, requests: Requests) -> Replies {
+        let answer = move |Frame { message, batches }| {
+            let core = self.clone();
+            async move {
+                let Request::Lookup { table } = message else {
+                    return Err(Error::invalid("only lookups may follow a lookup"));
+                };
+                core.lookup(table, batches).await
+            }
+        };
+        requests.and_then(answer).boxed()
+    }
+
+    async fn lookup(&self, table: TableId, batches: Vec<Batch>) -> Result<Frame<Reply>> {
         let (open, keys) = self.keys_of(table, batches)?;
         let layout = open.layout();
         let size_bytes = match layout.all_keys().any(BucketKeys::may_block) {
@@ -90,10 +106,15 @@ fn find_in(layout: &Layout, keys: &RecordBatch, max_bytes: usize) -> Result<Foun
     let (table, moment, len) = (&layout.table, layout.moment(now_ms()), keys.num_rows());
     let (mut present, mut found, mut scratch) = (Vec::with_capacity(len), Rows::default(), Vec::new());
     let buckets = buckets_of(table, keys)?.unwrap_or_default();
-    for (key, bucket) in Rows::encode(keys.columns(), len)?.iter().zip(buckets) {
+    let keys = Rows::encode(keys.columns(), len)?;
+    let places: Vec<(BucketId, KeyHash)> = buckets.into_iter().zip(keys.iter().map(KeyHash::of)).collect();
+    for (index, (key, &(bucket, hash))) in keys.iter().zip(&places).enumerate() {
+        if index % EXPECTED_KEYS == 0 && len > 1 {
+            expect(layout, places[index..len.min(index + EXPECTED_KEYS)].to_vec())?;
+        }
         let before = found.len();
         if key.len() <= LONGEST_KEY_BYTES {
-            layout.keys(bucket)?.read().get(key, KeyHash::of(key), |state| {
+            layout.keys(bucket)?.read().get(key, hash, |state| {
                 layout
                     .merger
                     .row(state, moment, &mut scratch)
@@ -111,4 +132,12 @@ fn find_in(layout: &Layout, keys: &RecordBatch, max_bytes: usize) -> Result<Foun
         if size_bytes < LEAST_COMPRESSED_BYTES { Compression::None } else { table.options.compression };
     let header = Header { schema: table.schema.id(), ..Header::default() };
     Ok(Found { present, size_bytes, rows: Batch::encode(header, &rows, &layout.columns, compression)? })
+}
+
+fn expect(layout: &Layout, mut places: Vec<(BucketId, KeyHash)>) -> Result<()> {
+    places.sort_unstable_by_key(|(bucket, _)| *bucket);
+    for places in places.chunk_by(|left, right| left.0 == right.0) {
+        layout.keys(places[0].0)?.read().expect(&Vec::from_iter(places.iter().map(|(_, hash)| *hash)));
+    }
+    Ok(())
 }

@@ -113,9 +113,7 @@ impl Session {
             Request::Snapshot { table, columns } => {
                 return Ok(core.snapshot(Arc::new(self), table, columns, rest));
             }
-            Request::Lookup { table } => {
-                return Ok(stream::iter([core.lookup(table, first.batches).await]).boxed());
-            }
+            Request::Lookup { .. } => return Ok(core.lookups(stream::iter([Ok(first)]).chain(rest).boxed())),
             Request::LookupPrefix { table, width, at_once } => {
                 return core.lookup_prefix(table, width, at_once, first.batches);
             }

@@ -56,6 +56,10 @@ struct Prior<'a> {
 }
 
 impl PriorStates for Prior<'_> {
+    fn expect(&mut self, hashes: &[KeyHash]) {
+        self.applied.expect(hashes);
+    }
+
     fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         match self.overlay.get(key, hash) {
             Some([]) => Ok(()),
