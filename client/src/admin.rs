@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use lough_common::batch::{Batch, Compression, Header};
 use lough_common::wire::{Frame, Reply, Request};
-use lough_common::{Alteration, Changes, Error, Result, Table, TableDefinition, TableName, conform};
+use lough_common::{Alteration, Changes, Error, Offset, Result, Table, TableDefinition, TableName, conform};
 
 use crate::Client;
 use crate::conversation::expect_reply;
@@ -46,6 +46,25 @@ impl Client {
     /// Drops partitions, all at once. `partitions` has the partition columns, by name. Their rows leave the
     /// table without a trace in its changelog, and a later write makes a partition anew.
     pub async fn drop_partitions(&self, table: &Table, partitions: &RecordBatch) -> Result<()> {
+        self.drop_partitions_unless(table, partitions, None).await
+    }
+
+    /// Like [`Client::drop_partitions`], but spares those that have been written to since the log ended at `offsets`.
+    pub async fn drop_idle_partitions(
+        &self,
+        table: &Table,
+        partitions: &RecordBatch,
+        offsets: &[Offset],
+    ) -> Result<()> {
+        self.drop_partitions_unless(table, partitions, Some(offsets.into())).await
+    }
+
+    async fn drop_partitions_unless(
+        &self,
+        table: &Table,
+        partitions: &RecordBatch,
+        unless_written_from: Option<Vec<Offset>>,
+    ) -> Result<()> {
         let columns = table.schema.project(&table.partition_key)?.nullable();
         if partitions.num_columns() != columns.ids().len() {
             let names = table.schema.names(&table.partition_key).join(", ");
@@ -53,7 +72,10 @@ impl Client {
         }
         let partitions = Changes::inserts(conform(partitions, columns.arrow())?);
         let batch = Batch::encode(Header::default(), &partitions, &columns, Compression::Lz4)?;
-        let request = Frame { message: Request::DropPartitions { table: table.id }, batches: vec![batch] };
+        let request = Frame {
+            message: Request::DropPartitions { table: table.id, unless_written_from },
+            batches: vec![batch],
+        };
         expect_reply!(self.converse().ask(request).await?.message, Reply::Done => ())
     }
 

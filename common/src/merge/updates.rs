@@ -53,7 +53,9 @@ impl KeyUpdates {
 
     /// Each key with its new state, which is empty if it has none.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], KeyHash, &[u8])> {
-        let update = |it: &Latest| (self.key(it.write as usize), self.hashes[it.write as usize], self.stored(it.state));
+        let update = |it: &Latest| {
+            (self.key(it.write as usize), self.hashes[it.write as usize], self.stored(it.state))
+        };
         self.latest.iter().map(update)
     }
 

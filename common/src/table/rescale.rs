@@ -16,6 +16,8 @@ pub struct Rescale {
     pub schema: SchemaId,
     /// Where the log ended. It has an offset for each bucket that there was.
     pub position: LogPosition,
+    /// Every batch before it has a timestamp up to this, and every later one a greater.
+    pub at_ms: i64,
 }
 
 impl Rescale {
@@ -27,7 +29,7 @@ impl Rescale {
 
 impl Table {
     /// The table's next version, with more buckets from `position` on.
-    pub fn rescaled(&self, bucket_count: u32, position: LogPosition) -> Result<Self> {
+    pub fn rescaled(&self, bucket_count: u32, position: LogPosition, at_ms: i64) -> Result<Self> {
         if bucket_count <= self.bucket_count || bucket_count > limits::BUCKETS {
             return Err(Error::invalid(format!(
                 "{} has {} buckets, and a rescale raises that, to at most {}",
@@ -37,7 +39,7 @@ impl Table {
             )));
         }
         let mut table = Self { schema: self.schema.next()?, bucket_count, ..self.clone() };
-        table.rescales.push(Rescale { schema: table.schema.id(), position });
+        table.rescales.push(Rescale { schema: table.schema.id(), position, at_ms });
         if !self.has_dynamic_buckets() {
             table.options.set_bucket_count(bucket_count)?;
         }

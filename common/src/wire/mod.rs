@@ -83,8 +83,9 @@ pub enum Request {
     AlterTable { name: TableName, alterations: Vec<Alteration> },
     /// Raises the log's bucket count. [`Reply::Table`].
     Rescale { name: TableName, bucket_count: u32 },
-    /// Drops the partitions whose values the frame's one batch has. [`Reply::Done`].
-    DropPartitions { table: TableId },
+    /// Drops the partitions whose values the frame's one batch has, but none that the log has a row of
+    /// from these offsets on. [`Reply::Done`].
+    DropPartitions { table: TableId, unless_written_from: Option<Vec<Offset>> },
     /// [`Reply::Tables`].
     ListTables { database: String },
     /// [`Reply::Table`].

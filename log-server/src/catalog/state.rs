@@ -33,8 +33,8 @@ pub(crate) enum CatalogCommand {
     /// A decided transaction is merged whole.
     Complete(TransactionId),
     AlterTable(TableId, Vec<Alteration>),
-    /// The new bucket count, and where the log ends.
-    Rescale(TableId, u32, LogPosition),
+    /// The new bucket count, where the log ends, and the time.
+    Rescale(TableId, u32, LogPosition, i64),
     DropPartitions(TableId, PartitionDrop),
     /// Nothing is left of the rows that the drops up to this time made void.
     ForgetDrops(TableId, i64),
@@ -115,8 +115,8 @@ impl Catalog {
             CatalogCommand::AlterTable(table, changes) => {
                 self.change(*table, |table| table.altered(changes))?
             }
-            CatalogCommand::Rescale(table, count, position) => {
-                self.change(*table, |table| table.rescaled(*count, position.clone()))?;
+            CatalogCommand::Rescale(table, count, position, at_ms) => {
+                self.change(*table, |table| table.rescaled(*count, position.clone(), *at_ms))?;
             }
             CatalogCommand::DropPartitions(table, drop) => {
                 let entry = self.get_mut(*table)?;

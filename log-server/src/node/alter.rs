@@ -3,14 +3,17 @@
 //! Each is one entry of the catalog, made while the table's writers wait. So every write is merged wholly
 //! before it or wholly after it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures::TryStreamExt;
 use lough_common::batch::Batch;
-use lough_common::clock::now_ms;
 use lough_common::partition::PartitionDrop;
 use lough_common::row::Rows;
-use lough_common::{Alteration, Error, Result, Table, TableId, TableName};
+use lough_common::wire::{BucketRange, Content};
+use lough_common::{Alteration, BucketId, Error, Offset, Projection, Result, Table, TableId, TableName};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
 use super::Core;
@@ -35,7 +38,7 @@ impl Core {
 
     pub(super) async fn rescale(self: &Arc<Self>, name: &TableName, bucket_count: u32) -> Result<Arc<Table>> {
         let open = self.table_named(name)?;
-        open.layout().table.rescaled(bucket_count, open.position())?;
+        open.layout().table.rescaled(bucket_count, open.position(), 0)?;
         // This one leaves the next, for which writers wait, little to do.
         self.checkpoint().await?;
         let locks = (alone(&open.routing, &open).await?, alone(&open.writers, &open).await?);
@@ -44,10 +47,16 @@ impl Core {
         self.checkpoint().await?;
         let id = open.id;
         self.on_disk(move |core| core.health.vital(core.tables.keys.release(id))).await?;
-        self.change_table(&open, CatalogCommand::Rescale(id, bucket_count, open.position()), locks).await
+        let rescale = CatalogCommand::Rescale(id, bucket_count, open.position(), open.layout().latest_ms());
+        self.change_table(&open, rescale, locks).await
     }
 
-    pub(super) async fn drop_partitions(self: &Arc<Self>, table: TableId, batches: Vec<Batch>) -> Result<()> {
+    pub(super) async fn drop_partitions(
+        self: &Arc<Self>,
+        table: TableId,
+        unless_written_from: Option<Vec<Offset>>,
+        batches: Vec<Batch>,
+    ) -> Result<()> {
         let open = self.table(table)?;
         let table = open.layout().table.clone();
         let ([batch], false) = (&batches[..], table.partition_key.is_empty()) else {
@@ -63,28 +72,35 @@ impl Core {
                 table.name
             )));
         }
-        let values = batch.decode(&columns).map_err(Error::invalid)?;
-        let partitions = Rows::encode(values.rows().columns(), values.len())?;
-        if partitions.size_bytes() > 16 << 20 {
+        let values = encoded(batch, &columns)?;
+        if values.size_bytes() > 16 << 20 {
             return Err(Error::invalid(
                 "the partitions of one drop may take at most 16 MiB; drop fewer at a time",
             ));
-        } else if partitions.is_empty() {
-            return Ok(());
         }
+        let mut partitions: BTreeSet<&[u8]> = values.iter().collect();
 
         let writers = alone(&open.writers, &open).await?;
-        let layout = open.layout();
-        let at_ms = layout
-            .buckets
-            .iter()
-            .map(|bucket| bucket.log.last_ms())
-            .fold(now_ms().max(layout.dropped_ms + 1), i64::max);
-        let drop = PartitionDrop {
-            at_ms,
-            partitions: partitions.iter().map(|values| values.to_vec().into()).collect(),
-        };
-        self.change_table(&open, CatalogCommand::DropPartitions(open.id, drop), writers).await.map(|_| ())
+        if let Some(starts) = unless_written_from {
+            let ends = open.layout().table.buckets().zip(open.position().offsets);
+            let start = |bucket: BucketId| starts.get(bucket.index()).copied().unwrap_or_default();
+            let ranges = ends
+                .map(|(bucket, end)| BucketRange { bucket, start: start(bucket), end: Some(end) })
+                .collect();
+            let mut written =
+                self.read(open.id, table.schema.id(), ranges, Content::Columns(columns.ids().into()))?;
+            while let Some(frame) = written.try_next().await? {
+                for batch in &frame.batches {
+                    encoded(batch, &columns)?.iter().for_each(|partition| _ = partitions.remove(partition));
+                }
+            }
+        }
+        if !partitions.is_empty() {
+            let partitions = partitions.into_iter().map(Bytes::copy_from_slice).collect();
+            let drop = PartitionDrop { at_ms: open.layout().latest_ms(), partitions };
+            self.change_table(&open, CatalogCommand::DropPartitions(open.id, drop), writers).await?;
+        }
+        Ok(())
     }
 
     /// Changes the catalog, and brings the open table up to it before `locks` are released.
@@ -116,6 +132,11 @@ impl Core {
         let id = self.catalog.read().named(name)?.table.id;
         self.table(id)
     }
+}
+
+fn encoded(batch: &Batch, partition_columns: &Projection) -> Result<Rows> {
+    let values = batch.decode(partition_columns).map_err(Error::invalid)?;
+    Rows::encode(values.rows().columns(), values.len())
 }
 
 async fn alone(lock: &Arc<RwLock<()>>, open: &OpenTable) -> Result<OwnedRwLockWriteGuard<()>> {

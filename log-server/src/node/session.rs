@@ -84,9 +84,11 @@ impl Session {
                 &name,
                 core.rescale(&name, bucket_count).await,
             )?),
-            Request::DropPartitions { table } => {
-                let (name, dropped) =
-                    (core.table(table)?.name.clone(), core.drop_partitions(table, first.batches).await);
+            Request::DropPartitions { table, unless_written_from } => {
+                let (name, dropped) = (
+                    core.table(table)?.name.clone(),
+                    core.drop_partitions(table, unless_written_from, first.batches).await,
+                );
                 self.logged("dropped partitions of", name, dropped).map(done)?
             }
             Request::ListDatabases => Reply::Databases(core.catalog.read().databases()),

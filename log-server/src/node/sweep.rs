@@ -80,7 +80,11 @@ impl Core {
                 .min()
                 .map_or(i64::MAX, |first| first - 1)
         };
-        let settled_ms = settled_ms.min(layout.dropped_ms);
+        let mut settled_ms = settled_ms.min(layout.dropped_ms);
+        // The lake keeps tombstones of any partition until they expire, and a rebuild would bring them back.
+        if layout.table.keeps_hidden_state() {
+            settled_ms = settled_ms.min(before(now_ms(), layout.table.options.tombstone_retention));
+        }
         if !self
             .catalog
             .read()

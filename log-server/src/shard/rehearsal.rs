@@ -32,7 +32,7 @@ pub(crate) fn rehearse(
                 let mut prior =
                     Prior { overlay: &overlay, applied: layout.keys(batch.header.bucket)?.read() };
                 let moment = Moment {
-                    written_ms: decision.at_ms.max(layout.dropped_ms + 1),
+                    written_ms: decision.at_ms.max(layout.earliest_ms()),
                     ..layout.moment(decision.at_ms)
                 };
                 let merged = layout.merger.merge(&writes, &form, moment, &mut prior, STEP_BYTES)?;

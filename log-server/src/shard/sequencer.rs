@@ -181,7 +181,7 @@ impl<'a> Tail<'a> {
             Some(append) => (append.receipt.offsets.end, append.receipt.timestamp_ms),
             None => (bucket.log.end(), bucket.log.last_ms()),
         };
-        Ok(Self { bucket, proposed, end, timestamp_ms: now_ms().max(last_ms).max(layout.dropped_ms + 1) })
+        Ok(Self { bucket, proposed, end, timestamp_ms: now_ms().max(last_ms).max(layout.earliest_ms()) })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use lough_common::batch::{Batch, BatchKind};
+use lough_common::clock::now_ms;
 use lough_common::merge::{Form, Merger, Moment};
 use lough_common::partition::Dropped;
 use lough_common::{BucketId, Error, Projection, Result, Table};
@@ -19,7 +20,7 @@ pub(crate) struct Layout {
     pub key_columns: Projection,
     pub merger: Arc<Merger>,
     pub dropped: Arc<Dropped>,
-    /// The time of the last drop of partitions, or zero. Every batch after it has a greater timestamp.
+    /// The time of the last drop of partitions, or zero.
     pub dropped_ms: i64,
     /// What a writer of each version sends, worked out when one is first met.
     versions: Arc<[OnceLock<Result<Projection>>]>,
@@ -54,6 +55,19 @@ impl Layout {
 
     pub fn all_keys(&self) -> impl Iterator<Item = &BucketKeys> {
         self.buckets.iter().flat_map(|bucket| &bucket.keys)
+    }
+
+    /// The least timestamp that a new batch may have, which is after every drop and rescale.
+    pub fn earliest_ms(&self) -> i64 {
+        self.table.rescales.last().map_or(0, |rescale| rescale.at_ms).max(self.dropped_ms) + 1
+    }
+
+    /// The present, or a later time if some batch has that. No writer may be at work.
+    pub fn latest_ms(&self) -> i64 {
+        self.buckets
+            .iter()
+            .map(|bucket| bucket.log.last_ms())
+            .fold(now_ms().max(self.earliest_ms()), i64::max)
     }
 
     /// For reading key state at this time.
