@@ -44,10 +44,8 @@ impl Call {
             Procedure::Compact => self.compact(name, given).await,
             Procedure::Rescale => self.rescale(&table, given).await,
             Procedure::DropPartition => {
-                let mut specs = Vec::new();
-                while !given.0.is_empty() {
-                    specs.push(spec_of_text(&given.required_text("partition")?)?);
-                }
+                let spec = |argument| spec_of_text(&Given(vec![argument]).required_text("partition")?);
+                let specs = given.0.into_iter().map(spec).collect::<Result<_>>()?;
                 self.drop_partitions(&planner, &table, specs, true).await
             }
             Procedure::ExpirePartitions => self.expire_partitions(name, given).await,

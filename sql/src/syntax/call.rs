@@ -107,7 +107,9 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
     let argument = |parser: &mut Parser| {
         let named = parser.peek_nth_token_ref(1).token == Token::RArrow;
         let name = named.then(|| tokens::name(parser)).transpose()?;
-        let _ = parser.consume_token(&Token::RArrow);
+        if named {
+            parser.advance_token();
+        }
         Ok((name, parser.parse_expr()?))
     };
     let mut given =
