@@ -26,7 +26,7 @@ async fn snapshot_of(fixture: &Fixture, table: &Table) -> Option<SnapshotId> {
 }
 
 /// Starts a worker of its own on the table, and waits until it is about to write such a path.
-async fn paused_worker(
+pub async fn paused_worker(
     fixture: &Fixture,
     table: &Arc<Table>,
     before: &'static str,

@@ -78,7 +78,11 @@ impl Committer {
             let reserved = reserved.await;
             manifests.discard().await;
             match reserved {
-                Ok(reservation) => return self.finish(&reservation, is_first).await.map(Some),
+                Ok(reservation) => {
+                    self.finish(&reservation, is_first).await?;
+                    self.remove_replaced_indexes(&version, edit).await;
+                    return Ok(Some(id));
+                }
                 Err(error) if error.kind() == ErrorKind::Conflict => refusal = error,
                 Err(error) => return Err(error),
             }
@@ -127,6 +131,15 @@ impl Committer {
             drafts.into_iter().zip(paths).for_each(|(draft, paths)| draft.adopt(paths));
         }
         result
+    }
+
+    /// Most rounds replace whole hash indexes, which would soon take more room than the rows. No reader
+    /// opens one, and a writer needs only the newest snapshot's.
+    async fn remove_replaced_indexes(&self, before: &Version, edit: &Edit) {
+        let replaced = edit.indexes.keys().filter_map(|bucket| before.indexes.get(bucket));
+        let unused = Draft::new(&self.folder, &self.table);
+        unused.adopt(replaced.map(|index| self.folder.index_file(&index.name)));
+        unused.discard().await;
     }
 
     async fn finish(&self, reservation: &Reservation, is_first: bool) -> Result<SnapshotId> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use lough_common::Result;
+use lough_common::{ErrorKind, Result};
 
 use crate::data_file::{Shape, read_files};
 use crate::offload::compute;
@@ -22,8 +22,26 @@ const SORTED_HASHES: usize = if cfg!(test) { 100 } else { 8 << 20 };
 const PART_HASHES: usize = if cfg!(test) { 16 } else { 1 << 20 };
 const HASH_BYTES: u64 = size_of::<i32>() as u64;
 
-/// The index with the keys of these files too. If they bring no new hash, it stays the file that it is.
-pub(crate) async fn extend(
+/// The index of a bucket that has the files `earlier` and gets the files `new`. If they bring no new
+/// hash, it stays the file that it is.
+pub(crate) async fn update(
+    draft: &Draft,
+    bucket: &LakeBucket,
+    index: Option<&IndexFile>,
+    earlier: &[Arc<DataFile>],
+    new: &[Arc<DataFile>],
+) -> Result<Option<IndexFile>> {
+    match extend(draft, bucket, index.cloned(), new).await {
+        // Another worker may have replaced it meanwhile.
+        Err(error) if error.kind() == ErrorKind::Damaged && index.is_some() => {
+            tracing::info!(table = %draft.table.name, %error, "building a hash index anew");
+            extend(draft, bucket, None, &[earlier, new].concat()).await
+        }
+        updated => updated,
+    }
+}
+
+async fn extend(
     draft: &Draft,
     bucket: &LakeBucket,
     mut index: Option<IndexFile>,

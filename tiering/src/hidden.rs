@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lough_client::Client;
 use lough_common::batch::Batch;
 use lough_common::clock::{before, now_ms};
-use lough_common::{Error, Result, Table};
+use lough_common::{Error, Result, Table, limits};
 
 use crate::compaction::small_files;
 use crate::log_rows::{Stretch, reads};
@@ -100,6 +100,9 @@ fn read(folder: Folder, file: HiddenFile) -> HiddenBatches {
             unread.put(warehouse.read_range(&path, start..file.size_bytes.min(start + PART_BYTES)).await?);
             while let Some(bytes) = next_batch(&mut unread) {
                 yield parse(bytes).map_err(|error| warehouse.damaged(&path, error))?;
+            }
+            if unread.len() > 2 * limits::DECODED_BATCH_BYTES {
+                Err(warehouse.damaged(&path, "a batch is longer than any can be"))?;
             }
         }
         if !unread.is_empty() {

@@ -10,12 +10,14 @@ use crate::scatter::Router;
 use crate::slots::Slots;
 use crate::{hash_index, lsm};
 
-/// Makes one edit of several that only add files. `indexes` are those that stay, and are extended.
+/// Makes one edit of several that only add files. `indexes` and `stored` are what the buckets had
+/// before, and keep.
 pub(crate) async fn settle(
     slots: &Slots,
     draft: &Draft,
     router: &Router,
     indexes: &Indexes,
+    stored: &Files,
     parts: Vec<Edit>,
 ) -> Result<Edit> {
     let (mut edit, mut added) = (Edit::default(), Files::new());
@@ -37,7 +39,8 @@ pub(crate) async fn settle(
         }
         let Spread::Growing(_) = router.spread(&bucket.partition) else { return Ok((bucket, files, None)) };
         let old = indexes.get(&bucket);
-        let index = hash_index::extend(draft, &bucket, old.cloned(), &files).await?;
+        let earlier = stored.get(&bucket).map_or(&[][..], Vec::as_slice);
+        let index = hash_index::update(draft, &bucket, old, earlier, &files).await?;
         Ok((bucket, files, index.filter(|index| Some(index) != old)))
     });
     let mut last_buckets = BTreeSet::new();

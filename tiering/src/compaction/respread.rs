@@ -69,7 +69,7 @@ impl Respread {
             .run(sources, |(bucket, files, sequence)| self.divide(draft, &router, bucket, files, sequence));
         let (void, kept): (Indexes, Indexes) =
             indexes.clone().into_iter().partition(|(bucket, _)| self.moves(bucket));
-        let mut edit = settle(slots, draft, &router, &kept, parts.await?).await?;
+        let mut edit = settle(slots, draft, &router, &kept, &Files::new(), parts.await?).await?;
         for last in self.to.iter().filter_map(|(partition, spread)| spread.counted_by(partition)) {
             if !kept.contains_key(&last) && !edit.indexes.contains_key(&last) {
                 edit.indexes.insert(last, Some(hash_index::empty(draft).await?));

@@ -92,7 +92,7 @@ impl Drop for Draft {
 async fn remove_all(warehouse: Warehouse, paths: HashSet<Path>) {
     for path in paths {
         if let Err(error) = warehouse.remove(&path).await {
-            tracing::warn!(%error, "an uncommitted file is left in the lake");
+            tracing::warn!(%error, "an unused file is left in the lake");
         }
     }
 }

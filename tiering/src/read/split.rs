@@ -78,16 +78,6 @@ fn keyed_parts(read: &TableRead) -> Vec<Part> {
 }
 
 impl Split {
-    /// The log bucket that all of the split's rows hash to, if there is one.
-    pub fn bucket(&self) -> Option<lough_common::BucketId> {
-        let (table, Part::Keys { bucket: Some(bucket), tail: None, .. } | Part::File(bucket, _)) =
-            (&self.origin.table, &self.part)
-        else {
-            return None;
-        };
-        (bucket.total == Some(table.bucket_count)).then_some(bucket.number)
-    }
-
     /// The columns at these positions, in batches whose schema is `schema.project(columns)?.arrow()`.
     /// With no columns, the batches still have their row counts.
     ///

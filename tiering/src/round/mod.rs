@@ -53,7 +53,7 @@ pub(crate) async fn write(
         let changes = read_ahead(log.rows(&lane.stretches, &shape, lane.sequence));
         lane.write(draft, &router, changes)
     });
-    let mut edit = settle(slots, draft, &router, &version.indexes, lanes.await?).await?;
+    let mut edit = settle(slots, draft, &router, &version.indexes, &version.files, lanes.await?).await?;
     if table.keeps_hidden_state() || !version.hidden.is_empty() {
         edit.hidden =
             Some(hidden::append(draft, &version.hidden, hidden::in_log(client, table, &stretches)).await?);

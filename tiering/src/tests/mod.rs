@@ -1,5 +1,6 @@
 //! Tests of the lake without a node: files and snapshots in memory, and a stand-in for the log.
 
+mod buckets;
 mod compaction;
 mod format;
 mod ownership;
@@ -71,7 +72,9 @@ impl Lake {
         let router = Router { spreads: version.spreads.clone(), initial: Spread::initial(&self.table) };
         let lane = Lane { stretches: Vec::new(), sequence: start.0 as i64, only: None };
         let written = lane.write(&draft, &router, stream::iter(rows).boxed()).await.unwrap();
-        let edit = settle(&Slots::new(), &draft, &router, &version.indexes, vec![written]).await.unwrap();
+        let edit = settle(&Slots::new(), &draft, &router, &version.indexes, &version.files, vec![written])
+            .await
+            .unwrap();
         self.commit(draft, CommitKind::Append, edit).await;
     }
 
