@@ -24,7 +24,7 @@ pub(crate) fn overridden(table: &Table, overrides: &BTreeMap<String, String>) ->
     Ok(Arc::new(Table { options: TableOptions::try_from(options)?, ..table.clone() }))
 }
 
-/// Gives how many partitions it dropped.
+/// Gives how many partitions had expired. By update time, one that is written to meanwhile stays.
 pub(crate) async fn expire(client: &Client, warehouse: &Warehouse, table: &Arc<Table>) -> Result<usize> {
     if table.partition_key.is_empty() {
         return Err(Error::invalid(format!("{} is not partitioned", table.name)));
@@ -36,7 +36,8 @@ pub(crate) async fn expire(client: &Client, warehouse: &Warehouse, table: &Arc<T
         ))
     })?;
     let expired_ms = before(now_ms(), lifetime);
-    let last_writes = TableRead::union(client, warehouse, table).await?.last_writes().await?;
+    let read = TableRead::union(client, warehouse, table).await?;
+    let last_writes = read.last_writes().await?;
     let partitions = Partition::to_rows(table, last_writes.keys())?;
     let times = match table.options.expire_by_update_time {
         true => last_writes.into_values().map(Some).collect(),
@@ -46,7 +47,10 @@ pub(crate) async fn expire(client: &Client, warehouse: &Warehouse, table: &Arc<T
     let expired = filter_record_batch(&partitions, &is_expired.collect::<BooleanArray>())?;
     for start in (0..expired.num_rows()).step_by(PARTITIONS_PER_DROP) {
         let part = expired.slice(start, PARTITIONS_PER_DROP.min(expired.num_rows() - start));
-        client.drop_partitions(table, &part).await?;
+        match table.options.expire_by_update_time {
+            true => client.drop_idle_partitions(table, &part, read.offsets()).await?,
+            false => client.drop_partitions(table, &part).await?,
+        }
     }
     if expired.num_rows() > 0 {
         tracing::info!(table = %table.name, partitions = expired.num_rows(), "dropped expired partitions");

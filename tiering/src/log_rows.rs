@@ -76,25 +76,13 @@ pub(crate) struct Log {
     table: Arc<Table>,
     dropped: Arc<Dropped>,
     filters: Vec<PartitionFilter>,
-    has_before_images: bool,
 }
 
 impl Log {
     /// Rows come with the columns of `table`, which may be older than the view.
     pub fn new(client: &Client, table: &Arc<Table>, view: &TableView) -> Self {
         let dropped = Arc::new(Dropped::new(&view.drops));
-        Self {
-            client: client.clone(),
-            table: table.clone(),
-            dropped,
-            filters: Vec::new(),
-            has_before_images: false,
-        }
-    }
-
-    /// Keeps each `-U`, or not. A merge has no use for them: the key's `+U` comes right after.
-    pub fn with_before_images(self, has_before_images: bool) -> Self {
-        Self { has_before_images, ..self }
+        Self { client: client.clone(), table: table.clone(), dropped, filters: Vec::new() }
     }
 
     pub fn retain(&mut self, filter: PartitionFilter) {
@@ -112,14 +100,12 @@ impl Log {
         Box::pin(async_stream::try_stream! {
             while let Some(batches) = chunks.try_next().await? {
                 let (log, shape) = (log.clone(), shape.clone());
-                let count: usize = batches.iter().map(|batch| batch.changes.len()).sum();
                 let rows = compute(move || {
                     let parts = batches.into_iter().map(|batch| log.visible(batch, &shape));
-                    let rows = shape.of_changes(&Changes::concat(&parts.collect::<Result<Vec<_>>>()?)?, sequence)?;
-                    if log.has_before_images { Ok(rows) } else { shape.without_before_images(rows) }
+                    shape.of_changes(&Changes::concat(&parts.collect::<Result<Vec<_>>>()?)?, sequence)
                 })
                 .await?;
-                sequence += count as i64;
+                sequence += rows.num_rows() as i64;
                 if rows.num_rows() > 0 {
                     yield rows;
                 }

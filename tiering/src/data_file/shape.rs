@@ -121,6 +121,7 @@ impl Shape {
         keep(self.live(&rows), rows)
     }
 
+    /// Leaves out each `-U`, which a merge has no use for: the log has the key's `+U` right after it.
     pub fn without_before_images(&self, rows: RecordBatch) -> Result<RecordBatch> {
         keep(self.test_kinds(&rows, |kind| kind != RowKind::UpdateBefore as i8), rows)
     }

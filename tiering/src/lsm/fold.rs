@@ -32,6 +32,8 @@ impl Fold {
     }
 
     pub async fn push(&mut self, rows: RecordBatch) -> Result<()> {
+        let shape = self.shape.clone();
+        let rows = compute(move || shape.without_before_images(rows)).await?;
         self.bytes += size_bytes(&rows);
         self.buffer.push(rows);
         if self.bytes >= FIRST_FOLD_BYTES.max(2 * self.folded_bytes) {

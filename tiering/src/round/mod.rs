@@ -20,6 +20,9 @@ use crate::scatter::Router;
 use crate::settle::settle;
 use crate::slots::Slots;
 
+/// The rows that justify one more writer, and so more files, where buckets could share one.
+const ROWS_PER_LANE: i64 = 500_000;
+
 /// Removes the partitions that the view's drops name. All that the lake has of them is older than the drop.
 pub(crate) fn drop_partitions(view: &TableView, version: &Version) -> Result<Edit> {
     let dropped = Dropped::new(&view.drops);
@@ -46,7 +49,7 @@ pub(crate) async fn write(
 ) -> Result<(Edit, Spreads)> {
     let (table, stretches) = (&draft.table, untiered(view));
     let router = Router { spreads: version.spreads.clone(), initial: Spread::initial(table) };
-    let log = Log::new(client, table, view).with_before_images(table.options.changelog_files);
+    let log = Log::new(client, table, view);
     let shape = Shape::whole(table);
     let first_sequence = view.start.iter().map(|offset| offset.0 as i64).sum();
     let lanes = slots.run(lanes(table, &router, &stretches, first_sequence), |lane| {
@@ -68,8 +71,6 @@ pub(crate) async fn write(
 /// The sum of all buckets' offsets numbers a round's first row, and each lane has the next numbers. So
 /// a later round has higher ones, and so has a row from after a rescale, whichever bucket it is in.
 fn lanes(table: &Table, router: &Router, stretches: &[Stretch], mut sequence: i64) -> Vec<Lane> {
-    /// The rows that justify one more writer, and so more files, where buckets could share one.
-    const ROWS_PER_LANE: i64 = 500_000;
     let (spread, mut lanes) = (router.spread(&Partition::WHOLE), Vec::<Lane>::new());
     for &stretch in stretches {
         let is_aligned = spread == Spread::Fixed(stretch.bucket_count);
