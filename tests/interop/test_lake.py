@@ -255,9 +255,9 @@ def test_a_paimon_writer_that_takes_over_dynamic_buckets_duplicates_no_key(node)
 @pytest.mark.parametrize("partitions", ["", "PARTITIONED BY (p)"])
 def test_paimons_stream_reader_gets_whole_changes_in_order(node, partitions):
     options = {"merge-engine": "aggregation", "fields.n.aggregate-function": "sum", "changelog-producer": "lookup"}
-    options |= {"aggregation.remove-record-on-delete": "true", "bucket": 2}
+    options |= {"aggregation.remove-record-on-delete": "true", "bucket": 2, "target-file-size": "1kb"}
     lake = Lake(node, f"(k INT, p INT, n BIGINT, PRIMARY KEY (k, p) NOT ENFORCED) {partitions}", options)
-    rows = [{"k": key, "p": key % 3, "n": 1} for key in reversed(range(30))]
+    rows = [{"k": key, "p": key % 3, "n": 1} for key in reversed(range(300))]
     for step in range(3):
         lake.write(rows)
         if step == 1:
@@ -265,6 +265,7 @@ def test_paimons_stream_reader_gets_whole_changes_in_order(node, partitions):
         lake.write(deletes(rows[:5]) + rows[3:])
         lake.tier()
 
+    # A bucket has several changelog files in a snapshot, and its keys fall from one to the next.
     builder = lake.paimon().new_stream_read_builder().with_include_row_kind(True)
     scan, read, changes = builder.new_streaming_scan(), builder.new_read(), []
     scan.next_snapshot_id = 1

@@ -1,11 +1,12 @@
 //! Puts the files of several writers together, with what each bucket then needs.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use lough_common::Result;
+use lough_common::{Error, Result, Table};
 
 use crate::data_file::Destination;
-use crate::paimon::{Draft, Edit, Files, Indexes, Source, Spread};
+use crate::paimon::{DataFile, Draft, Edit, Files, Indexes, Source, Spread};
 use crate::scatter::Router;
 use crate::slots::Slots;
 use crate::{hash_index, lsm};
@@ -26,11 +27,14 @@ pub(crate) async fn settle(
             new.into_iter().for_each(|(bucket, files)| all.entry(bucket).or_default().extend(files));
         }
     }
+    added.retain(|_, files| !files.is_empty());
     // Stream readers take a bucket's files in the order of the manifest.
     for files in added.values_mut().chain(edit.changelog.values_mut()) {
         files.sort_by_key(|file| file.min_sequence);
     }
-    added.retain(|_, files| !files.is_empty());
+    for (bucket, changelog) in &mut edit.changelog {
+        share_key_range(&draft.table, added.get(bucket).map_or(&[], Vec::as_slice), changelog)?;
+    }
     let settled = slots.run(added.into_iter().collect(), |(bucket, mut files)| async move {
         if draft.table.is_keyed() {
             // Readers merge all of a snapshot's runs at once, so a long round must not leave hundreds.
@@ -55,4 +59,17 @@ pub(crate) async fn settle(
         }
     }
     Ok(edit)
+}
+
+/// Gives a bucket's changelog files the key range of its new data files, which have the same keys.
+///
+/// A changelog's first and last rows are no bounds, as it is not sorted. And pypaimon orders the files
+/// by their ranges, so it keeps them in log order only if those are equal.
+fn share_key_range(table: &Table, data: &[Arc<DataFile>], changelog: &mut [Arc<DataFile>]) -> Result<()> {
+    let range = lsm::key_range(&lsm::spans(table, data)?);
+    let range = range.ok_or_else(|| Error::internal("a bucket has changes and no rows"))?;
+    for file in changelog.iter_mut().map(Arc::make_mut) {
+        (file.min_key, file.max_key) = range.clone();
+    }
+    Ok(())
 }

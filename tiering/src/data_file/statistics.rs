@@ -10,16 +10,12 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::Shape;
-use crate::lsm::comparable;
-use crate::paimon::{DataFile, Source, Statistics, encode_row};
+use crate::paimon::{DataFile, Statistics, encode_row};
 
 /// Follows the rows of one file as they are written.
 pub(super) struct Summary {
     file: DataFile,
     columns: Vec<ColumnSummary>,
-    /// The lowest and the highest key so far, as they compare. Only a changelog needs them, since
-    /// its rows are not in key order.
-    key_range: Option<[Option<Vec<u8>>; 2]>,
 }
 
 #[derive(Clone, Default)]
@@ -29,34 +25,18 @@ struct ColumnSummary {
 }
 
 impl Summary {
-    pub fn new(table: &Table, file: DataFile, source: Source) -> Self {
+    pub fn new(table: &Table, file: DataFile) -> Self {
         let file = DataFile { min_sequence: i64::MAX, max_sequence: i64::MIN, ..file };
-        let columns = vec![ColumnSummary::default(); table.schema.fields().len()];
-        Self { file, columns, key_range: (source == Source::Changelog).then_some([None, None]) }
+        Self { file, columns: vec![ColumnSummary::default(); table.schema.fields().len()] }
     }
 
     /// Takes in rows of [`Shape::whole`], at least one. Those of a log table count up from `sequence`.
     pub fn add(&mut self, shape: &Shape, rows: &RecordBatch, sequence: i64) -> Result<()> {
         let (file, key, last) = (&mut self.file, shape.key(rows), rows.num_rows() - 1);
-        if let Some([lowest, highest]) = &mut self.key_range {
-            let keys = comparable(&key)?;
-            for (row, found) in keys.iter().enumerate() {
-                if lowest.as_deref().is_none_or(|lowest| found.data() < lowest) {
-                    (*lowest, file.min_key) = (Some(found.data().into()), encode_row(&key, row)?);
-                }
-            }
-            // Backwards, so that rising keys do not each set a new record.
-            for (row, found) in keys.iter().enumerate().rev() {
-                if highest.as_deref().is_none_or(|highest| found.data() > highest) {
-                    (*highest, file.max_key) = (Some(found.data().into()), encode_row(&key, row)?);
-                }
-            }
-        } else {
-            if file.row_count == 0 {
-                file.min_key = encode_row(&key, 0)?;
-            }
-            file.max_key = encode_row(&key, last)?;
+        if file.row_count == 0 {
+            file.min_key = encode_row(&key, 0)?;
         }
+        file.max_key = encode_row(&key, last)?;
         file.row_count += rows.num_rows() as i64;
         let deletes = shape.live(rows).map_or(0, |live| live.false_count());
         *file.delete_count.get_or_insert(0) += deletes as i64;

@@ -126,7 +126,7 @@ impl FileWriter<'_> {
             table: table.clone(),
             shape: Shape::whole(table),
             encoder: Encoder::new(table).map_err(Error::internal)?,
-            summary: Summary::new(table, file, source),
+            summary: Summary::new(table, file),
             group_bytes: 0,
             group_limit: self.group_limit,
         };

@@ -12,6 +12,5 @@ mod runs;
 
 pub(crate) use fold::Fold;
 pub(crate) use merge::merge;
-pub(crate) use order::comparable;
 pub(crate) use rewrite::{MAX_MERGED_RUNS, narrow, rewrite};
-pub(crate) use runs::{Run, Span, runs, sections, spans};
+pub(crate) use runs::{Run, Span, key_range, runs, sections, spans};

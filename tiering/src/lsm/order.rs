@@ -10,7 +10,7 @@ use lough_common::Result;
 use crate::data_file::{batch_rows, size_bytes};
 
 /// Keys as bytes that compare as Paimon compares the keys.
-pub(crate) fn comparable(key: &[ArrayRef]) -> Result<Rows> {
+pub(super) fn comparable(key: &[ArrayRef]) -> Result<Rows> {
     let fields = key.iter().map(|column| SortField::new(column.data_type().clone())).collect();
     Ok(RowConverter::new(fields)?.convert_columns(key)?)
 }

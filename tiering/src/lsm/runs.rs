@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use lough_common::{Error, Result, Table};
 
 use super::order::comparable;
@@ -34,6 +35,13 @@ pub(crate) fn spans(table: &Table, files: &[Arc<DataFile>]) -> Result<Vec<Span>>
         Ok(Span { file: file.clone(), first: key(&file.min_key)?, last: key(&file.max_key)? })
     };
     files.iter().map(span).collect()
+}
+
+/// The lowest and the highest key of all the files, as manifests store them.
+pub(crate) fn key_range(spans: &[Span]) -> Option<(Bytes, Bytes)> {
+    let lowest = spans.iter().min_by_key(|span| &span.first)?;
+    let highest = spans.iter().max_by_key(|span| &span.last)?;
+    Some((lowest.file.min_key.clone(), highest.file.max_key.clone()))
 }
 
 /// The files as few runs, newest first. Files next to each other in age share a run if they can.
