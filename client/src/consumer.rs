@@ -7,16 +7,13 @@ use std::time::{Duration, Instant};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use lough_common::batch::Batch;
-use lough_common::wire::{BucketRange, Reply, Request, Seek};
-use lough_common::{BucketId, Changes, Error, FieldId, Offset, Projection, Result, Table};
+use lough_common::wire::{BucketRange, Reply, Seek};
+use lough_common::{BucketId, Changes, Error, Offset, Result, Table};
 
+use crate::columns::Columns;
 use crate::conversation::{Conversation, expect_reply};
-use crate::log::pruned_to;
-use crate::retry::{DEFAULT_PATIENCE, Retry};
+use crate::retry::{DEFAULT_PATIENCE, Retry, STEADY_AFTER};
 use crate::{Client, LogBatch, LogEvent};
-
-/// A read that has lasted this long has worked, whatever ends it.
-const STEADY_AFTER: Duration = Duration::from_secs(2);
 
 /// Where a consumer starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,19 +111,10 @@ impl ConsumerBuilder {
 
     /// Fixes the starting point. Every change acknowledged after this returns will be delivered.
     pub async fn open(self) -> Result<Consumer> {
-        let schema = &self.table.schema;
-        let columns: Vec<usize> = match &self.columns {
-            Some(names) => names.iter().map(|name| schema.position(name)).collect::<Result<_>>()?,
-            None => (0..schema.fields().len()).collect(),
-        };
-        let projection = schema.project(&columns)?;
         let mut consumer = Consumer {
-            chosen: self.columns.is_some().then(|| projection.ids().to_vec()),
+            columns: Columns::new(self.table, self.columns.as_deref())?,
             follows_schema: self.follows_schema,
-            projection,
-            columns,
             client: self.client,
-            table: self.table,
             until_end: self.until_end,
             retry: Retry::new(self.patience),
             offsets: Vec::new(),
@@ -148,12 +136,8 @@ impl ConsumerBuilder {
 /// that a connected consumer has yet to read. After a lost connection the consumer resumes by itself.
 pub struct Consumer {
     client: Client,
-    table: Arc<Table>,
-    /// The columns that were asked for by name.
-    chosen: Option<Vec<FieldId>>,
+    columns: Columns,
     follows_schema: bool,
-    columns: Vec<usize>,
-    projection: Projection,
     until_end: bool,
     retry: Retry,
     offsets: Vec<Offset>,
@@ -194,17 +178,16 @@ impl Consumer {
     /// Starts again from somewhere else.
     pub async fn seek(&mut self, start: Start) -> Result<()> {
         if self.follows_schema {
-            self.follow(self.client.refresh(&self.table).await?)?;
+            self.follow(self.client.refresh(&self.columns.table).await?)?;
         }
-        let (client, table) = (&self.client, &*self.table);
-        let had_count = |count: usize| table.rescales.iter().any(|it| it.position.offsets.len() == count);
+        let (client, table) = (&self.client, &*self.columns.table);
         let mut snapshot = None;
         let mut offsets = match start {
             Start::Earliest => client.offsets(table, Seek::Earliest).await?,
             Start::Latest => client.offsets(table, Seek::Latest).await?,
             Start::Time(ms) => client.offsets(table, Seek::Time(ms)).await?,
             Start::Offsets(offsets)
-                if offsets.len() >= table.bucket_count as usize || had_count(offsets.len()) =>
+                if offsets.len() >= table.bucket_count as usize || table.has_had_buckets(offsets.len()) =>
             {
                 offsets
             }
@@ -215,16 +198,14 @@ impl Consumer {
                 )));
             }
             Start::Snapshot => {
-                let request =
-                    Request::Snapshot { table: table.id, columns: pruned_to(table, &self.projection) };
-                let (reply, conversation) = client.query(request).await?;
+                let (reply, conversation) = client.query(self.columns.snapshot_request()).await?;
                 snapshot = Some((conversation, VecDeque::new()));
                 expect_reply!(reply.message, Reply::Offsets(offsets) => offsets)?
             }
         };
         let ends = if self.until_end { Some(client.offsets(table, Seek::Latest).await?) } else { None };
         offsets.resize(offsets.len().max(table.bucket_count as usize), Offset(0));
-        let log = client.follow_log(table, ranges(&offsets, &ends), &self.columns).await?;
+        let log = client.follow_log(table, ranges(&offsets, &ends), &self.columns.positions).await?;
         self.is_outdated = false;
         (self.offsets, self.ends, self.snapshot, self.log) = (offsets, ends, snapshot, Some(log));
         Ok(())
@@ -238,13 +219,13 @@ impl Consumer {
 
     /// The schema of the rows that it delivers.
     pub fn schema(&self) -> &arrow::datatypes::SchemaRef {
-        self.projection.arrow()
+        self.columns.projection.arrow()
     }
 
     async fn next_of_snapshot(&mut self) -> Result<Option<Changes>> {
         while let Some((conversation, received)) = &mut self.snapshot {
             if let Some(batch) = received.pop_front() {
-                return batch.decode(&self.projection).map(Some);
+                return batch.decode(&self.columns.projection).map(Some);
             }
             let frame =
                 conversation.reply().await.map_err(|error| error.context("the snapshot was cut short"))?;
@@ -261,7 +242,8 @@ impl Consumer {
             Some(log) if !self.is_outdated => log,
             log => {
                 let ranges = ranges(&self.offsets, &self.ends);
-                let reopened = self.client.follow_log(&self.table, ranges, &self.columns).await?;
+                let reopened =
+                    self.client.follow_log(&self.columns.table, ranges, &self.columns.positions).await?;
                 (self.opened, self.is_outdated) = (Instant::now(), false);
                 log.insert(reopened)
             }
@@ -276,13 +258,7 @@ impl Consumer {
             self.is_outdated = true;
         }
         if self.follows_schema {
-            let schema = &table.schema;
-            self.columns = match &self.chosen {
-                Some(ids) => ids.iter().filter_map(|&id| schema.position_of(id)).collect(),
-                None => (0..schema.fields().len()).collect(),
-            };
-            (self.projection, self.is_outdated) = (schema.project(&self.columns)?, true);
-            self.table = table;
+            (self.columns, self.is_outdated) = (self.columns.under(table)?, true);
         }
         Ok(())
     }

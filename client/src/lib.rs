@@ -32,6 +32,7 @@ pub mod transport;
 
 mod admin;
 mod client;
+mod columns;
 mod consumer;
 mod conversation;
 mod lake;

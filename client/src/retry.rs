@@ -7,6 +7,8 @@ use tokio::time::Instant;
 
 /// How long producers and consumers keep trying by default.
 pub(crate) const DEFAULT_PATIENCE: Duration = Duration::from_secs(120);
+/// A read that has lasted this long has worked, whatever ends it.
+pub(crate) const STEADY_AFTER: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 

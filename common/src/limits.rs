@@ -8,6 +8,8 @@ pub const BATCH_BYTES: usize = 48 << 20;
 pub const DECODED_BATCH_BYTES: usize = 128 << 20;
 /// Rows in one batch.
 pub const BATCH_ROWS: usize = 1 << 20;
+/// Bytes that a batch's rows would take as nulls in all their table's columns, also those that it leaves out.
+pub const PADDING_BYTES: usize = 512 << 20;
 /// Bytes in one row.
 pub const ROW_BYTES: usize = 16 << 20;
 /// Bytes of changelog that one of a producer's writes may cause in one shard, by replacing large rows.
@@ -18,6 +20,8 @@ pub const KEY_BYTES: usize = 32 << 10;
 pub const FIELDS: usize = 4096;
 /// Fields that a table has in its whole life, dropped ones included.
 pub const FIELD_IDS: u32 = 1 << 18;
+/// Changes in one `ALTER TABLE`.
+pub const ALTERATIONS: usize = 512;
 /// Times that a table is altered or rescaled.
 pub const VERSIONS: u32 = u16::MAX as u32;
 /// Bytes in a table's definition, with its earlier versions.

@@ -115,6 +115,11 @@ impl DataType {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Row(_))
     }
 
+    /// What a null takes in Arrow, which is the least that any value does.
+    pub fn least_bytes(&self) -> usize {
+        crate::row::size::decoded_bytes(self, None)
+    }
+
     /// Whether a column can change from this type to `wider`, with every value staying as it is.
     pub fn widens_to(&self, wider: &Self) -> bool {
         let digits = |data_type: &Self| match *data_type {

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use lough_client::{Alteration, DataType, ErrorKind, Field, Place, Start, Table};
 use lough_common::SchemaId;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, Site};
+use crate::pairs;
 use crate::rows::{self, query, whole};
+use crate::simulated_disk::SimulatedDisk;
 
 const COLUMNS: &str = "(k INT, n INT, old STRING, PRIMARY KEY (k) NOT ENFORCED)";
 
@@ -161,4 +165,44 @@ async fn a_change_that_could_lose_or_misplace_a_value_is_refused_with_all_beside
         );
     }
     assert_eq!(fixture.client.refresh(&table).await.unwrap(), table);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writer_of_some_columns_never_touches_others_whatever_is_added_or_dropped() {
+    let fixture = Fixture::start().await;
+    let table = fixture.create("t", pairs::KEYED).await;
+    let mut producer = fixture.client.partial_producer(&table, &["k", "v"], Default::default()).unwrap();
+    let wider = alter(&fixture, &table, [Alteration::add(Field::new("w", DataType::Int))]).await;
+    rows::write(&fixture.client, &wider, "+I 1,a,7").await.unwrap();
+    producer.write(whole(&table, "+I 1,b")).await.unwrap();
+    producer.flush().await.unwrap();
+    assert_eq!(query(&fixture.client, "SELECT * FROM db.t").await, "1,b,7");
+
+    alter(&fixture, &table, [Alteration::DropColumn("v".into())]).await;
+    producer.write(whole(&table, "-D 1,b")).await.unwrap();
+    producer.flush().await.unwrap();
+    assert_eq!(query(&fixture.client, "SELECT * FROM db.t").await, "1,7");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn retention_goes_by_the_newest_options_after_a_power_cut() {
+    let disk = SimulatedDisk::default();
+    let site = Site { disk: Arc::new(disk.clone()), ..Site::new() };
+    let fixture = site.start().await;
+    let options = "'table.datalake.enabled' = 'false', 'segment.bytes' = '1kb', 'retention.bytes' = '1'";
+    let table = fixture.create("t", &format!("{} WITH ({options})", pairs::LOG)).await;
+    // A reader keeps the log until the option is gone.
+    let reader = fixture.client.view(table.id).await.unwrap();
+    for start in 0..20 {
+        fixture.write(&table, &pairs::pairs(start * 10..start * 10 + 10, "value")).await;
+    }
+    fixture.node.checkpoint().await.unwrap();
+    alter(&fixture, &table, [Alteration::ResetOption("retention.bytes".into())]).await;
+
+    let disk = disk.reboot(&mut SmallRng::seed_from_u64(1));
+    _ = fixture.node.shutdown().await;
+    drop(reader);
+    let fixture = Site { disk: Arc::new(disk), ..site }.start().await;
+    fixture.node.enforce_retention().await.unwrap();
+    assert_eq!(fixture.union(&table).await.len(), 200);
 }

@@ -172,6 +172,40 @@ async fn a_column_that_is_not_null_may_be_left_out_only_of_a_row_that_has_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_update_may_pass_through_null_in_a_column_that_is_not_null() {
+    let (fixture, table) = table("n INT, name STRING NOT NULL", SUMS).await;
+    rows::write(&fixture.client, &table, "+I 1,5,a; -U 1,5,a; +U 1,6,b").await.unwrap();
+    assert!(rows::write(&fixture.client, &table, "-U 1,6,b").await.is_err());
+    assert_eq!(query(&fixture.client, "SELECT * FROM db.t").await, "1,6,b");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_writes_to_a_growing_row_log_it_few_times_and_keep_their_order() {
+    let options = "'merge-engine' = 'aggregation', 'sequence.field' = 'at', 'fields.trail.aggregate-function' = 'listagg'";
+    let (fixture, table) = table("trail STRING, at INT", options).await;
+    let is_late = |n: &i32| n % 7000 == 6999;
+    let writes = (0..20_000).map(|n| format!("+I {},w{n},{}", n % 2, if is_late(&n) { 0 } else { n }));
+    rows::write(&fixture.client, &table, &Vec::from_iter(writes).join(";")).await.unwrap();
+
+    let odd = || (1..20_000).step_by(2);
+    let order =
+        odd().filter(is_late).collect::<Vec<_>>().into_iter().rev().chain(odd().filter(|n| !is_late(n)));
+    let expected = Vec::from_iter(order.map(|n| format!("w{n}"))).join(",");
+    assert_eq!(query(&fixture.client, "SELECT trail FROM db.t WHERE k = 1").await, expected);
+    assert!(fixture.client.offsets(&table, Seek::Latest).await.unwrap()[0].0 < 4000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_may_not_grow_past_what_a_batch_holds_even_by_nulls() {
+    let options = "'merge-engine' = 'aggregation', 'fields.all.aggregate-function' = 'collect'";
+    let (fixture, _) = table("`all` ARRAY<DECIMAL(10,2)>", options).await;
+    let insert = "INSERT INTO db.t SELECT 1, array_repeat(CAST(NULL AS DECIMAL(10,2)), 600000)";
+    fixture.sql(insert).await;
+    assert!(fixture.client.sql(insert).await.unwrap_err().to_string().contains("its row would take more"));
+    assert_eq!(query(&fixture.client, "SELECT array_length(`all`) FROM db.t").await, "600000");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_row_that_changes_partition_leaves_the_old_one_unless_it_is_folded() {
     let fixture = Fixture::start().await;
     for (name, logged) in [("deduplicate", "-D 1,a,1; +I 1,b,2"), ("partial-update", "-U 1,a,1; +U 1,a,2")] {

@@ -126,6 +126,8 @@ def test_a_load_of_some_columns_leaves_the_others(node, tmp_path):
     node.run("produce", "db.t", "--columns", "id,m", input='{"id": 2, "m": 20}\n')
     rows = [list(row.values()) for row in node.sql("SELECT * FROM db.t ORDER BY id")]
     assert rows == [[1, "Cork", 10, 1], [2, "Bray", None, 20]]
+    (tmp_path / "keys.csv").write_text("id,n\n1,0\n")
+    assert "the file does not have it" in node.fails("produce", "db.t", tmp_path / "keys.csv", "--columns", "m")
     assert 'no column "o"' in node.fails("produce", "db.t", tmp_path / "n.csv", "--columns", "o")
     assert "no primary key" in node.fails("produce", "db.log", "--columns", "a", input='{"a": 1}\n')
 

@@ -11,7 +11,8 @@ use lough_common::{Result, Table};
 
 use super::membership::Membership;
 use super::progress::Progress;
-use super::reader::{Columns, Reader, Settings};
+use super::reader::{Reader, Settings};
+use crate::columns::Columns;
 use crate::retry::DEFAULT_PATIENCE;
 use crate::{Client, Records, Start};
 
@@ -102,12 +103,11 @@ impl GroupConsumerBuilder {
     /// `OutOfRange` if the group has expired. It must be called inside a Tokio runtime.
     pub async fn open(self) -> Result<GroupConsumer> {
         let Self { client, table, group, member, start, settings, .. } = self;
-        let id_of = |name: &String| Ok(table.schema.fields()[table.schema.position(name)?].id);
-        let chosen = self.columns.map(|names| names.iter().map(id_of).collect::<Result<_>>()).transpose()?;
+        let columns = Columns::new(table.clone(), self.columns.as_deref())?;
         let ends = if self.until_end { Some(client.offsets(&table, Seek::Latest).await?) } else { None };
         // After the ends, so that it has every rescale that is before them.
         let newest = client.refresh(&table).await?;
-        let columns = Columns::new(if settings.follows_schema { newest.clone() } else { table }, chosen)?;
+        let columns = if settings.follows_schema { columns.under(newest.clone())? } else { columns };
         let schema = columns.projection.arrow().clone();
 
         let hand_over_timeout = settings.hand_over_timeout;

@@ -1,49 +1,20 @@
 //! Reads what a member has been given, and starts again whenever that changes.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use lough_common::batch::Batch;
-use lough_common::wire::{Reply, Request};
-use lough_common::{Changes, Error, ErrorKind, FieldId, Offset, Projection, Result, Table};
+use lough_common::wire::Reply;
+use lough_common::{Changes, Error, ErrorKind, Offset, Result};
 
 use super::membership::Membership;
 use super::progress::{Progress, Work};
+use crate::columns::Columns;
 use crate::conversation::{Conversation, expect_reply};
-use crate::log::pruned_to;
-use crate::retry::Retry;
+use crate::retry::{Retry, STEADY_AFTER};
 use crate::{Client, LogBatch, LogEvent, Position, Records};
-
-/// A read that has lasted this long has worked, whatever ends it.
-const STEADY_AFTER: Duration = Duration::from_secs(2);
-
-/// The columns that a member delivers.
-pub(super) struct Columns {
-    table: Arc<Table>,
-    /// Those that were asked for by name.
-    chosen: Option<Vec<FieldId>>,
-    positions: Vec<usize>,
-    pub projection: Projection,
-}
-
-impl Columns {
-    pub fn new(table: Arc<Table>, chosen: Option<Vec<FieldId>>) -> Result<Self> {
-        let schema = &table.schema;
-        let positions: Vec<usize> = match &chosen {
-            Some(ids) => ids.iter().filter_map(|&id| schema.position_of(id)).collect(),
-            None => (0..schema.fields().len()).collect(),
-        };
-        Ok(Self { projection: schema.project(&positions)?, positions, chosen, table })
-    }
-
-    /// The same choice, in another version of the table.
-    fn under(&self, table: Arc<Table>) -> Result<Self> {
-        Self::new(table, self.chosen.clone())
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -188,13 +159,14 @@ impl Reader {
         let work = self.membership.look(|progress| progress.work(self.ends.as_deref()));
         // The log tells of newer columns, and a snapshot does not.
         if self.settings.follows_schema && matches!(work, Some(Work::Snapshot)) {
-            self.columns = self.columns.under(self.client.refresh(&self.columns.table).await?)?;
+            let table = self.client.refresh(&self.columns.table).await?;
+            self.membership.change(|progress| progress.learn(&table));
+            self.columns = self.columns.under(table)?;
         }
-        let Columns { table, positions, projection, .. } = &self.columns;
+        let Columns { table, positions, .. } = &self.columns;
         match work {
             Some(Work::Snapshot) => {
-                let request = Request::Snapshot { table: table.id, columns: pruned_to(table, projection) };
-                let (reply, conversation) = self.client.query(request).await?;
+                let (reply, conversation) = self.client.query(self.columns.snapshot_request()).await?;
                 let offsets = expect_reply!(reply.message, Reply::Offsets(offsets) => offsets)?;
                 self.record(|progress| progress.take_snapshot(offsets));
                 self.membership.until(Progress::may_deliver_snapshot).await;

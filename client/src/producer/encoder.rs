@@ -16,6 +16,9 @@ const WRITE_BYTES: usize = 1 << 20;
 /// A write that is spread over many buckets grows with them, up to this many times that.
 const MOST_GROWTH: usize = 8;
 
+/// The size of a write of some columns once the others are filled in, as they are for the merge.
+const PADDED_BYTES: usize = 16 << 20;
+
 /// A smaller write is encoded sooner than another thread would wake.
 const IN_PLACE_BYTES: usize = 128 << 10;
 
@@ -24,6 +27,7 @@ pub(crate) struct Encoder {
     /// The table as the program knows it, but for its bucket count, which follows rescales.
     pub table: Arc<Table>,
     pub form: Form,
+    kind: BatchKind,
     /// The positions of the columns that the program gives, in its order.
     pub named: Arc<[usize]>,
     /// Those columns, which are what the rows have until they are encoded.
@@ -41,6 +45,7 @@ impl Encoder {
         let spread = if table.bucket_key.is_empty() { 1 } else { table.bucket_count as usize };
         let columns = table.schema.for_writes();
         Self {
+            kind: if form == Form::Overwrite { BatchKind::Overwrite } else { BatchKind::Arrow },
             form,
             named: (0..columns.ids().len()).collect(),
             all_columns: columns.clone(),
@@ -63,7 +68,19 @@ impl Encoder {
             }
         }
         let (form, columns) = (Form::naming(&table, &named)?, table.schema.project(&named)?.nullable());
-        Ok(Self { named: named.into(), columns, ..Self::new(table, form) })
+        let least_bytes = |column: &usize| table.schema.fields()[*column].data_type.least_bytes();
+        let padded_bytes: usize = (0..table.schema.fields().len()).map(|column| least_bytes(&column)).sum();
+        let most_bytes = PADDED_BYTES / padded_bytes * named.iter().map(least_bytes).sum::<usize>();
+        // Even if it names all the columns that there are now, since more may be added.
+        let kind = if table.is_keyed() { BatchKind::Partial } else { BatchKind::Arrow };
+        let whole = Self::new(table, form);
+        Ok(Self {
+            kind,
+            named: named.into(),
+            columns,
+            write_bytes: whole.write_bytes.min(most_bytes),
+            ..whole
+        })
     }
 
     pub fn route_over(&mut self, bucket_count: u32) {
@@ -76,10 +93,13 @@ impl Encoder {
     pub fn prepare(&self, changes: Changes) -> Result<Vec<Changes>> {
         let rows = conform(changes.rows(), self.columns.arrow())?;
         let changes = changes.with_rows(rows);
-        let padded = self.padded(changes.clone())?;
-        padded.check_as(&self.table, &self.form)?;
-        padded.check_sizes(&self.table)?;
-        Ok(if changes.is_empty() { Vec::new() } else { changes.split(self.write_bytes) })
+        let parts = if changes.is_empty() { Vec::new() } else { changes.split(self.write_bytes) };
+        for part in &parts {
+            let padded = self.padded(part.clone())?;
+            padded.check_as(&self.table, &self.form)?;
+            padded.check_sizes(&self.table)?;
+        }
+        Ok(parts)
     }
 
     /// Starts encoding one write. A large one gets a thread, so that several run side by side and
@@ -95,8 +115,13 @@ impl Encoder {
     ) -> BoxFuture<'static, Result<Vec<Batch>>> {
         self.bucket = (self.bucket + 1) % self.table.bucket_count;
         let in_place = parts.iter().map(Changes::size_bytes).sum::<usize>() < IN_PLACE_BYTES;
-        let kind = if self.form == Form::Overwrite { BatchKind::Overwrite } else { BatchKind::Arrow };
-        let header = Header { kind, schema: self.table.schema.id(), producer, sequence, ..Header::default() };
+        let header = Header {
+            kind: self.kind,
+            schema: self.table.schema.id(),
+            producer,
+            sequence,
+            ..Header::default()
+        };
         let encoder = self.clone();
         let job = move || encoder.batches(Changes::concat(&parts)?, header);
         if in_place {
@@ -115,7 +140,7 @@ impl Encoder {
         let unpadded = |(bucket, changes): (BucketId, Changes)| {
             let (header, compression) = (Header { bucket, ..header }, table.options.compression);
             let batch = Batch::encode(header, &changes, &self.all_columns, compression)?;
-            Ok(if matches!(self.form, Form::Partial(_)) { batch.prune(self.columns.ids()) } else { batch })
+            Ok(if self.kind == BatchKind::Partial { batch.prune(self.columns.ids()) } else { batch })
         };
         groups.into_iter().map(unpadded).collect()
     }

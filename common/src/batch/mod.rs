@@ -37,6 +37,8 @@ pub enum BatchKind {
     Hidden = 2,
     /// Laid out the same, and is written past the merge engine. No log holds one.
     Overwrite = 3,
+    /// Laid out the same, and changes only the columns that it has. No log holds one.
+    Partial = 4,
 }
 
 /// What the log knows about a batch.
@@ -99,7 +101,7 @@ impl Batch {
     fn from_parts(head: &[u8; HEADER_BYTES], rest: &mut Bytes) -> Result<Self> {
         let mut fields = &head[..];
         let (version, kind) = (fields.get_u8(), fields.get_u8());
-        let kinds = [BatchKind::Arrow, BatchKind::Hidden, BatchKind::Overwrite];
+        let kinds = [BatchKind::Arrow, BatchKind::Hidden, BatchKind::Overwrite, BatchKind::Partial];
         let Some(kind) = kinds.into_iter().find(|&known| known as u8 == kind && version == VERSION) else {
             return Err(Error::damaged(format!("a batch has unknown version {version} or kind {kind}")));
         };

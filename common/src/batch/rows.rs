@@ -33,7 +33,7 @@ impl Batch {
 
     /// Decodes the projection's columns. They may be of any version of the table: one that the batch
     /// lacks is null, and one of another type is cast. Whatever the bytes are, the result is valid
-    /// Arrow data of bounded size, or an error.
+    /// Arrow data or an error, and the columns that the batch has are of bounded size.
     pub fn decode(&self, columns: &Projection) -> Result<Changes> {
         let len = self.header.row_count as usize;
         if len > limits::BATCH_ROWS {

@@ -120,6 +120,12 @@ impl Aggregate {
         self.function == Function::LastNonNull
     }
 
+    /// Whether its result holds all that was added to it.
+    pub fn grows(&self) -> bool {
+        use Function::*;
+        matches!(self.function, ListAgg | Collect | MergeMap | Rbm32 | Rbm64)
+    }
+
     pub fn keeps_last(&self) -> bool {
         matches!(self.function, Function::LastValue | Function::LastNonNull)
     }
@@ -157,11 +163,11 @@ impl Aggregate {
             }
             (ListAgg, _) if is_blank(written) => stored,
             (ListAgg, _) if is_blank(stored) => written,
-            (ListAgg | Collect | MergeMap | Rbm32 | Rbm64, _) => {
-                built = self.join(earlier, later)?;
+            _ if self.grows() => {
+                built = self.join(&Vec::from_iter(earlier.into_iter().chain(later)))?;
                 Some(&built[..])
             }
-            (_, None) => written,
+            _ => written,
         };
         cell::push(out, value);
         Ok(())
@@ -203,43 +209,44 @@ impl Aggregate {
         Ok(())
     }
 
-    /// The functions whose value grows.
-    fn join(&self, earlier: Cell, later: Cell) -> Result<Vec<u8>> {
-        let both = || earlier.into_iter().chain(later);
+    /// Folds values, oldest first, with a function that [grows](Self::grows).
+    pub fn join(&self, values: &[&[u8]]) -> Result<Vec<u8>> {
+        let all = || values.iter().copied();
         let mut seen = HashSet::new();
         Ok(match self.function {
             Function::ListAgg if self.distinct => {
-                let [earlier, later] =
-                    [earlier, later].map(|text| str::from_utf8(text.unwrap_or_default()).unwrap_or_default());
+                let mut texts = all().map(|text| str::from_utf8(text).unwrap_or_default());
+                let earlier = texts.next().unwrap_or_default();
                 let mut seen: HashSet<&str> = earlier.split(&self.delimiter).collect();
-                let fresh =
-                    later.split(&self.delimiter).filter(|part| !part.trim().is_empty() && seen.insert(part));
+                let fresh = texts
+                    .flat_map(|text| text.split(&self.delimiter))
+                    .filter(|part| !part.trim().is_empty() && seen.insert(part));
                 Vec::from_iter([earlier].into_iter().chain(fresh)).join(&self.delimiter).into()
             }
-            Function::ListAgg => Vec::from_iter(both()).join(self.delimiter.as_bytes()),
+            Function::ListAgg => values.join(self.delimiter.as_bytes()),
             Function::Collect => encode(
-                both().flat_map(cell::elements).filter(|element| !self.distinct || seen.insert(*element)),
+                all().flat_map(cell::elements).filter(|element| !self.distinct || seen.insert(*element)),
             ),
             Function::MergeMap => {
                 let newest: foldhash::HashMap<Cell, Cell> =
-                    both().flat_map(cell::elements).map(|entry| (map_key(entry), entry)).collect();
-                let keys = both().flat_map(cell::elements).map(map_key).filter(|key| seen.insert(*key));
+                    all().flat_map(cell::elements).map(|entry| (map_key(entry), entry)).collect();
+                let keys = all().flat_map(cell::elements).map(map_key).filter(|key| seen.insert(*key));
                 encode(keys.map(|key| newest[&key]))
             }
             Function::Rbm32 => self.union(
-                both(),
+                all(),
                 |bytes| RoaringBitmap::deserialize_from(bytes),
-                |mut all, out| {
-                    all.optimize();
-                    all.serialize_into(out)
+                |mut union, out| {
+                    union.optimize();
+                    union.serialize_into(out)
                 },
             )?,
             _ => self.union(
-                both(),
+                all(),
                 |bytes| RoaringTreemap::deserialize_from(bytes),
-                |mut all, out| {
-                    all.optimize();
-                    all.serialize_into(out)
+                |mut union, out| {
+                    union.optimize();
+                    union.serialize_into(out)
                 },
             )?,
         })

@@ -9,7 +9,7 @@ use super::state::{Standing, State};
 use super::updates::{KeyUpdates, StateIndex};
 use crate::batch::BatchKind;
 use crate::row::{self, cell};
-use crate::{Changes, DataType, Field, Result, RowKind, Schema, limits};
+use crate::{Changes, Result, RowKind, Schema, limits};
 
 const PENDING: RowKind = RowKind::Insert;
 const REMOVED: RowKind = RowKind::Delete;
@@ -76,10 +76,6 @@ impl Changelog {
             Standing::Removed => Some((REMOVED, index)),
         };
         let hidden = if self.hides { updates.last_states().filter_map(hidden).collect() } else { Vec::new() };
-        // A null is one byte here and its type's whole width in Arrow, and each run has to fit a batch.
-        let growth =
-            schema.fields().iter().map(|field| widest_null_bytes(&field.data_type)).max().unwrap_or(1);
-        let max_bytes = max_bytes.min(limits::DECODED_BATCH_BYTES / 2 / growth);
 
         let (columns, mut entries) = (schema.for_writes(), Vec::new());
         let parts = [
@@ -114,16 +110,4 @@ fn changes_partition(rules: &Rules, before: &[u8], after: &[u8]) -> Result<bool>
     let (before, after) =
         (cell::split(before, rules.columns.len())?, cell::split(after, rules.columns.len())?);
     Ok(rules.movable_partition.iter().any(|&column| before[column] != after[column]))
-}
-
-/// No less than what a null of this type, or of any type inside it, takes in Arrow.
-fn widest_null_bytes(data_type: &DataType) -> usize {
-    match data_type {
-        DataType::Array(element) => widest_null_bytes(element),
-        DataType::Map(key, value) => widest_null_bytes(key) + widest_null_bytes(value),
-        DataType::Row(fields) => {
-            fields.iter().map(|Field { data_type, .. }| widest_null_bytes(data_type)).sum()
-        }
-        _ => size_of::<i128>(),
-    }
 }

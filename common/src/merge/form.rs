@@ -10,8 +10,13 @@ use crate::{Error, Result, RowKind, Table};
 pub enum Form {
     /// Every column goes through the merge engine.
     Whole,
-    /// Only the columns that are marked here do. The others stay as they are.
-    Partial(Arc<[bool]>),
+    /// Only some do. The others stay as they are.
+    Partial {
+        /// For each column, whether it is one of those.
+        named: Arc<[bool]>,
+        /// Whether the writer also names a column that has been dropped since.
+        names_dropped: bool,
+    },
     /// Each row is set or deleted as it is, whatever the merge engine would say.
     Overwrite,
 }
@@ -35,12 +40,16 @@ impl Form {
                 }
             }));
         }
-        Ok(Self::Partial(named.into()))
+        Ok(Self::Partial { named: named.into(), names_dropped: false })
     }
 
     /// Whether the write has something to say about a column.
     pub fn names(&self, column: usize) -> bool {
-        if let Self::Partial(named) = self { named[column] } else { true }
+        if let Self::Partial { named, .. } = self { named[column] } else { true }
+    }
+
+    pub(super) fn names_dropped_column(&self) -> bool {
+        matches!(self, Self::Partial { names_dropped: true, .. })
     }
 
     /// Refuses a kind of row that the table never takes in this form, whatever it holds.

@@ -7,25 +7,26 @@ mod aggregate;
 mod changelog;
 mod fold;
 mod form;
+mod hot_row;
 mod number;
+mod pass;
 mod rules;
 mod state;
 mod step;
 mod updates;
 mod upgrade;
 
-use arrow::util::display::array_value_to_string;
-
 use self::changelog::Changelog;
 pub use self::form::Form;
+use self::pass::Pass;
 use self::rules::Rules;
 pub use self::state::Moment;
 use self::state::{Standing, State, States};
-use self::step::{Outcome, Step};
+use self::step::Step;
 use self::updates::StateIndex;
 pub use self::updates::{KeyHash, KeyUpdates};
 use crate::batch::BatchKind;
-use crate::{Changes, Error, Result, RowKind, Table};
+use crate::{Changes, Result, RowKind, Table, limits};
 
 /// How many keys are announced to [`PriorStates::expect`] at a time. Their states should fit the processor's cache.
 pub const EXPECTED_KEYS: usize = 128;
@@ -55,7 +56,7 @@ pub struct Merged {
 }
 
 impl Merged {
-    /// The length of the encoded rows that the merge has logged.
+    /// The length of the encoded rows that the merge has logged, and of the large ones that it has only read.
     pub fn size_bytes(&self) -> usize {
         self.changelog.size_bytes
     }
@@ -77,51 +78,13 @@ impl Merger {
         prior: &mut impl PriorStates,
         max_bytes: usize,
     ) -> Result<Merged> {
-        let head = |standing| self.states.head(standing, moment.written_ms);
-        let mut updates = KeyUpdates::unapplied(self.states.schema(), writes, head(Standing::Visible))?;
-        let (mut changelog, mut cells, mut next) = (Changelog::default(), Vec::new(), 0);
-        let mut expected = 0;
-        while next < writes.len() && changelog.size_bytes < max_bytes {
-            if next >= expected {
-                expected = writes.len().min(next + EXPECTED_KEYS);
-                prior.expect(&updates.hashes()[next..expected]);
-            }
-            // A `-U` and the `+U` after it are one change, so no reader sees the row in between.
-            let is_pair = writes.kind(next) == RowKind::UpdateBefore
-                && next + 1 < writes.len()
-                && !writes.kind(next + 1).is_retraction()
-                && updates.key(next + 1) == updates.key(next);
-            let (first, mark) = (next, updates.mark());
-            next += 1 + usize::from(is_pair);
-
-            let before = match updates.find(first) {
-                Some(state) => state,
-                None => self.fetch(&mut updates, first, moment, prior, &mut cells)?,
-            };
-            let mut after = before;
-            for write in first..next {
-                let (state, row) = (updates.state(after), updates.written(write));
-                cells.clear();
-                let step = Step { rules: &self.rules, form, kind: writes.kind(write), row, state };
-                after = match step.take(&mut cells).map_err(|error| self.at_key(error, writes, write))? {
-                    Outcome::Keep => after,
-                    Outcome::Take => Some(write as StateIndex),
-                    Outcome::Remove => None,
-                    Outcome::Built(standing) => Some(updates.push(head(standing), &cells)),
-                };
-            }
-            if after == before || self.is_no_change(form, updates.state(before), updates.state(after)) {
-                updates.release(mark);
-                continue;
-            }
-            changelog.log(&self.rules, &updates, before, after)?;
-            updates.set(first, after);
-        }
-        Ok(Merged { writes: next, updates, changelog })
+        Pass::new(self, writes, form, moment)?.run(prior, max_bytes)
     }
 
     /// The batches that a merge adds to the log, in order, each of about `max_bytes`.
     pub fn log_entries(&self, merged: &Merged, max_bytes: usize) -> Result<Vec<(BatchKind, Changes)>> {
+        // A run may end with a `-U` and a `+U` of the largest size, and still has to fit a batch.
+        let max_bytes = max_bytes.min((limits::BATCH_BYTES - 2 * limits::ROW_BYTES) / self.rules.growth);
         merged.changelog.entries(self.states.schema(), &merged.updates, max_bytes)
     }
 
@@ -156,37 +119,14 @@ impl Merger {
         matches!(self.states.read(state, moment, &mut Vec::new()), Ok(None))
     }
 
-    /// Copies a key's prior state into `updates`, with the table's columns.
-    fn fetch(
-        &self,
-        updates: &mut KeyUpdates,
-        write: usize,
-        moment: Moment,
-        prior: &mut impl PriorStates,
-        scratch: &mut Vec<u8>,
-    ) -> Result<Option<StateIndex>> {
-        let hash = updates.hashes()[write];
-        let (key, states) = updates.key_and_states(write);
-        let index = states.len();
-        prior.get(key, hash, |stored| {
-            if let Some(state) = self.states.read(stored, moment, scratch)? {
-                states.push_parts(&self.states.head(state.standing, state.written_ms), state.cells);
-            }
-            Ok(())
-        })?;
-        Ok((states.len() > index).then_some(index as StateIndex))
-    }
-
-    fn is_no_change(&self, form: &Form, before: Option<State>, after: Option<State>) -> bool {
-        let same = |(before, after): (State, State)| {
-            before.standing == after.standing && before.cells == after.cells
-        };
-        self.rules.drops_equal_rows(form) && before.zip(after).is_some_and(same)
-    }
-
-    fn at_key(&self, error: Error, writes: &Changes, write: usize) -> Error {
-        let value = |&column: &usize| array_value_to_string(writes.rows().column(column), write);
-        let key: Vec<String> = self.states.schema().primary_key().iter().flat_map(value).collect();
-        error.context(format_args!("the write to key ({:.200}) is refused", key.join(", ")))
+    #[inline]
+    fn step<'a>(
+        &'a self,
+        form: &'a Form,
+        kind: RowKind,
+        row: &'a [u8],
+        state: Option<State<'a>>,
+    ) -> Step<'a> {
+        Step { rules: &self.rules, form, kind, row, state }
     }
 }

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 
 use super::Form;
 use super::aggregate::Aggregate;
+use super::state::{Standing, State};
 use crate::options::columns::{FUNCTION, GROUP, IGNORE_RETRACT};
 use crate::options::{MergeEngine, TableOptions, parse_names};
 use crate::row::cell::{self, Cell};
-use crate::{DataType, Error, Field, Result, RowKind, Schema, Table};
+use crate::row::size;
+use crate::{DataType, Error, Field, Result, RowKind, Schema, Table, limits};
 
 pub(super) struct Rules {
     pub options: TableOptions,
@@ -18,6 +20,8 @@ pub(super) struct Rules {
     pub groups: Vec<Group>,
     /// The partition columns, if a row can change them.
     pub movable_partition: Vec<usize>,
+    /// The most that a byte of an encoded row can take in Arrow.
+    pub growth: usize,
 }
 
 pub(super) struct Column {
@@ -92,6 +96,12 @@ impl Rules {
             sequence: Order::new(schema, &options.sequence_field, options.sequence_descending)
                 .map_err(|error| error.context("'sequence.field'"))?,
             groups: Vec::new(),
+            growth: schema
+                .fields()
+                .iter()
+                .map(|field| size::widest_null_bytes(&field.data_type))
+                .max()
+                .unwrap_or(1),
             movable_partition: if table.moves_between_partitions() {
                 table.partition_key.clone()
             } else {
@@ -225,11 +235,36 @@ impl Rules {
         kind == RowKind::Delete && (self.options.partial_update_removes || self.options.aggregation_removes)
     }
 
+    /// Whether a write's row is combined with the stored one, and does not just replace it or lose.
+    pub fn builds_rows(&self, form: &Form) -> bool {
+        *form != Form::Overwrite && (self.options.merge_engine.folds() || *form != Form::Whole)
+    }
+
     /// Whether a write that leaves a row as it was logs nothing.
+    #[inline]
     pub fn drops_equal_rows(&self, form: &Form) -> bool {
         self.options.drops_equal_updates
             || self.options.merge_engine.folds()
-            || matches!(form, Form::Partial(_))
+            || matches!(form, Form::Partial { .. })
+    }
+
+    /// Refuses a built row that the table cannot hold.
+    pub fn check_built(&self, state: State) -> Result<()> {
+        let cells = || self.columns.iter().map(|column| &column.field).zip(cell::elements(state.cells));
+        if state.cells.len() * self.growth > limits::ROW_BYTES
+            && cells().map(|(field, value)| size::decoded_bytes(&field.data_type, value)).sum::<usize>() > limits::ROW_BYTES
+            // A tombstone is a part of a row that has been checked, unless other groups have written to it.
+            && (state.standing != Standing::Removed || !self.options.revives_removed)
+        {
+            return Err(Error::invalid(format!(
+                "its row would take more than {} KiB",
+                limits::ROW_BYTES >> 10
+            )));
+        }
+        match cells().find(|(field, value)| value.is_none() && !field.nullable && state.is_visible()) {
+            Some((field, _)) => Err(Error::invalid(format!("column {:?} cannot be null", field.name))),
+            None => Ok(()),
+        }
     }
 
     /// Refuses a retraction that no stored row would make possible.

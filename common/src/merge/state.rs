@@ -47,6 +47,11 @@ impl<'a> State<'a> {
         })
     }
 
+    /// A state that is not stored anywhere yet.
+    pub fn of(standing: Standing, cells: &'a [u8]) -> Self {
+        Self { standing, version: 0, written_ms: 0, cells }
+    }
+
     pub fn is_visible(&self) -> bool {
         self.standing == Standing::Visible
     }

@@ -6,7 +6,7 @@ use super::rules::{Role, Rules};
 use super::state::{Standing, State};
 use crate::options::MergeEngine;
 use crate::row::cell::{self, Cell};
-use crate::{Error, Result, RowKind, limits};
+use crate::{Result, RowKind};
 
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
@@ -74,7 +74,10 @@ impl Step<'_> {
             Form::Whole if !kind.is_retraction() => Outcome::Take,
             _ => self.replace(&written, &stored, out),
         };
-        self.checked(outcome, out)
+        Ok(match outcome {
+            Outcome::Built(standing) if standing != Standing::Visible && self.is_bare(out) => Outcome::Remove,
+            outcome => outcome,
+        })
     }
 
     /// Sets or clears the columns that the write names, and removes a row that this leaves empty.
@@ -91,7 +94,7 @@ impl Step<'_> {
         // A delete that names only the key is a delete of the row.
         let keeps_row = !kind.is_retraction()
             || (!rules.removes(kind)
-                && values().any(|column| form.names(column))
+                && (form.names_dropped_column() || values().any(|column| form.names(column)))
                 && values().any(|column| cells[column].is_some()));
         if keeps_row {
             cells.into_iter().for_each(|value| cell::push(out, value));
@@ -123,25 +126,9 @@ impl Step<'_> {
         self.standing() == Some(Standing::Visible)
     }
 
-    /// Refuses a built row that the table cannot hold, and drops hidden state that says nothing.
-    fn checked(self, outcome: Outcome, row: &[u8]) -> Result<Outcome> {
-        let Outcome::Built(standing) = outcome else { return Ok(outcome) };
-        if row.len() > limits::ROW_BYTES {
-            return Err(Error::invalid(format!(
-                "its row would take more than {} KiB",
-                limits::ROW_BYTES >> 10
-            )));
-        }
+    /// Hidden state that holds only its key says nothing.
+    fn is_bare(self, row: &[u8]) -> bool {
         let mut cells = self.rules.columns.iter().zip(cell::elements(row));
-        if standing != Standing::Visible {
-            let is_bare = cells.all(|(column, value)| value.is_none() || matches!(column.role, Role::Key));
-            return Ok(if is_bare { Outcome::Remove } else { outcome });
-        }
-        match cells.find(|(column, value)| value.is_none() && !column.field.nullable) {
-            Some((column, _)) => {
-                Err(Error::invalid(format!("column {:?} cannot be null", column.field.name)))
-            }
-            None => Ok(outcome),
-        }
+        cells.all(|(column, value)| value.is_none() || matches!(column.role, Role::Key))
     }
 }

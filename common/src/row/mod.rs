@@ -14,6 +14,7 @@
 pub(crate) mod cell;
 mod decode;
 mod encode;
+pub(crate) mod size;
 
 pub use decode::decode;
 

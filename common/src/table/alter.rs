@@ -64,8 +64,13 @@ impl Alteration {
 impl Table {
     /// The table's next version, with all these changes made in order.
     pub fn altered(&self, alterations: &[Alteration]) -> Result<Self> {
-        if alterations.is_empty() || alterations.len() > limits::FIELDS {
-            return Err(Error::invalid(format!("give 1 to {} changes at a time", limits::FIELDS)));
+        if alterations.is_empty() || alterations.len() > limits::ALTERATIONS {
+            return Err(Error::invalid(format!("give 1 to {} changes at a time", limits::ALTERATIONS)));
+        }
+        if postcard::experimental::serialized_size(alterations).map_err(Error::internal)?
+            > limits::METADATA_BYTES
+        {
+            return Err(Error::invalid("the changes of one statement may take at most 1 MiB"));
         }
         let partition_key = self.schema.names(&self.partition_key);
         let mut table = Self { schema: self.schema.next()?, ..self.clone() };

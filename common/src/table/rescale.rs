@@ -52,6 +52,12 @@ impl Table {
         next.map_or(self.bucket_count, |rescale| rescale.position.offsets.len() as u32)
     }
 
+    /// Whether the log has this many buckets, or once had.
+    pub fn has_had_buckets(&self, count: usize) -> bool {
+        count == self.bucket_count as usize
+            || self.rescales.iter().any(|it| it.position.offsets.len() == count)
+    }
+
     /// The first rescale that a reader has not reached in every bucket. It may not read past that one.
     pub fn rescale_ahead(&self, progress: impl Fn(BucketId) -> Offset) -> Option<&Rescale> {
         self.rescales.iter().find(|rescale| {

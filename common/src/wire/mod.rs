@@ -94,7 +94,7 @@ pub enum Request {
     /// Appends the frame's batches, at most one per bucket, whose rows were routed over `bucket_count`.
     /// For each, `follows` has the sequence of the producer's previous write to that bucket, if that is
     /// still unacknowledged. More `Append`s may come before this one is answered, and are answered in
-    /// order. A batch that lacks some of its schema's columns leaves those as they are. [`Reply::Appended`].
+    /// order. [`Reply::Appended`].
     Append { table: TableId, bucket_count: u32, follows: Vec<Option<Sequence>> },
 
     /// Starts an all-or-nothing write. If `exclusive`, the table's other writers wait until it ends,

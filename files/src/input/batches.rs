@@ -23,6 +23,8 @@ pub(super) struct Batches<'a> {
     /// The kind and the line of each waiting row.
     kinds: Vec<RowKind>,
     lines: Vec<u64>,
+    /// For each column, whether the input has named it.
+    given: Vec<bool>,
 }
 
 impl<'a> Batches<'a> {
@@ -35,7 +37,8 @@ impl<'a> Batches<'a> {
     ) -> Self {
         let fields = table.schema.highest_field_id().0 as usize + 1;
         let (schema, batch_rows) = (table.schema.for_writes(), BATCH_CELLS / fields);
-        Self { table, form, schema, columns, doubt, write, batch_rows, kinds: Vec::new(), lines: Vec::new() }
+        let (kinds, lines, given) = (Vec::new(), Vec::new(), vec![false; table.schema.fields().len()]);
+        Self { table, form, schema, columns, doubt, write, batch_rows, kinds, lines, given }
     }
 
     /// Refuses rows that the table would refuse.
@@ -48,6 +51,21 @@ impl<'a> Batches<'a> {
             )),
             None => error,
         })
+    }
+
+    /// Refuses an input that lacks a column which it was chosen to change, and so would set it to null.
+    pub fn check_given(&self) -> Result<()> {
+        let is_missing = |column: &usize| self.form.names(*column) && !self.given[*column];
+        match (0..self.given.len())
+            .find(is_missing)
+            .filter(|_| *self.form != Form::Whole && self.given.contains(&true))
+        {
+            Some(column) => Err(Error::invalid(format!(
+                "column {:?} is to be written, and the file does not have it",
+                self.table.schema.fields()[column].name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The size and name of the largest column of the key, if that is too large, or else of the row.
@@ -78,7 +96,7 @@ impl Sink for Batches<'_> {
     }
 
     fn position(&mut self, name: &str) -> Result<usize> {
-        self.columns.names.position(name)
+        self.columns.names.position(name).inspect(|&column| self.given[column] = true)
     }
 
     fn set(&mut self, position: usize, cell: &Cell) -> Result<()> {

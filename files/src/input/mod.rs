@@ -159,13 +159,15 @@ impl Load {
         doubt: &mut Doubt,
         write: &mut dyn FnMut(Changes) -> Result<()>,
     ) -> Result<Option<Titles>> {
-        let input = &mut self.input;
+        let (is_file, input) = (self.is_file(), &mut self.input);
         let mut batches = Batches::new(&self.table, &self.form, &mut self.columns, doubt, write);
-        if input.options.format == Some(InputFormat::Parquet) {
-            return parquet::read(input.source.spool()?, &input.progress, &mut batches).map(|()| None);
-        }
-        let outcome = input.read_text(Some(&Names::of(self.table.schema.fields())), &mut batches);
-        // A fault in the rows that are still waiting lies before any that ended the reading.
-        batches.pause().and(outcome)
+        let titles = if input.options.format == Some(InputFormat::Parquet) {
+            parquet::read(input.source.spool()?, &input.progress, &mut batches).map(|()| None)?
+        } else {
+            let outcome = input.read_text(Some(&Names::of(self.table.schema.fields())), &mut batches);
+            // A fault in the rows that are still waiting lies before any that ended the reading.
+            batches.pause().and(outcome)?
+        };
+        if is_file { batches.check_given().map(|()| titles) } else { Ok(titles) }
     }
 }

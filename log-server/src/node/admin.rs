@@ -51,9 +51,7 @@ impl Core {
         let (layout, position) = (self.table(table)?.layout(), &reservation.snapshot.position);
         let in_log =
             position.offsets.iter().zip(&*layout.buckets).all(|(offset, bucket)| *offset <= bucket.log.end());
-        let mut counts =
-            layout.table.rescales.iter().map(|it| it.position.offsets.len()).chain([layout.buckets.len()]);
-        if !counts.any(|count| count == position.offsets.len())
+        if !layout.table.has_had_buckets(position.offsets.len())
             || !in_log
             || position.dropped_ms > layout.dropped_ms
         {

@@ -140,7 +140,5 @@ fn encoded(batch: &Batch, partition_columns: &Projection) -> Result<Rows> {
 }
 
 async fn alone(lock: &Arc<RwLock<()>>, open: &OpenTable) -> Result<OwnedRwLockWriteGuard<()>> {
-    let busy =
-        |_| Error::busy(format!("a transaction on {} is still open; try again when it has ended", open.name));
-    tokio::time::timeout(PATIENCE, lock.clone().write_owned()).await.map_err(busy)
+    open.wait_for(lock.clone().write_owned(), PATIENCE).await
 }

@@ -10,7 +10,6 @@ use lough_common::batch::Batch;
 use lough_common::service::{Replies, Requests};
 use lough_common::wire::{Frame, Reply, Request};
 use lough_common::{Error, Result, Sequence, TableId, limits};
-use tokio::sync::OwnedRwLockReadGuard;
 
 use super::Core;
 use crate::measurements::APPEND_SECONDS;
@@ -63,7 +62,7 @@ impl Core {
         let open = self.table(table)?;
         self.wait_for_room().await;
         self.wait_for_tiering(&open, BUSY_AFTER).await?;
-        let turn = Arc::new(writer_turn(&open, BUSY_AFTER).await?);
+        let turn = Arc::new(open.wait_for(open.writers.clone().read_owned(), BUSY_AFTER).await?);
 
         let writes = batches.into_iter().zip(follows).enumerate().map(|(place, (batch, follows))| {
             (batch.header.bucket, (place, Produced { batch, follows, bucket_count }))
@@ -100,15 +99,4 @@ impl Core {
             }
         }
     }
-}
-
-/// Waits until no exclusive transaction has the table.
-pub(super) async fn writer_turn(open: &OpenTable, patience: Duration) -> Result<OwnedRwLockReadGuard<()>> {
-    tokio::time::timeout(patience, open.writers.clone().read_owned())
-        .await
-        .map_err(|_| held_exclusively(open))
-}
-
-pub(super) fn held_exclusively(open: &OpenTable) -> Error {
-    Error::busy(format!("a statement that has {} to itself is still running", open.name))
 }

@@ -89,9 +89,9 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
         core.spawn(shard.proposer());
     }
     core.close_dropped_tables().await?;
-    let with_drops: Vec<_> =
-        core.catalog.read().tables().filter(|it| it.dropped_ms > 0).map(|it| it.table.id).collect();
-    with_drops.into_iter().try_for_each(|table| core.follow_catalog(table).map(drop))?;
+    // A shard's checkpoint may have an older version of a table than the catalog, and none has its drops.
+    let tables: Vec<_> = core.catalog.read().tables().map(|entry| entry.table.id).collect();
+    tables.into_iter().try_for_each(|table| core.follow_catalog(table).map(drop))?;
     if core.tables.keys.needs_rebuild() {
         core.rebuild_keys().await.map_err(|error| error.context("cannot rebuild the key state"))?;
     }

@@ -28,12 +28,7 @@ impl Core {
             let schema = &layout.table.schema;
             let is_wanted = |id: &FieldId| columns.as_ref().is_none_or(|columns| columns.contains(id));
             let positions: Vec<usize> = (0..).zip(layout.columns.ids()).filter(|(_, id)| is_wanted(id)).map(|(position, _)| position).collect();
-            let (earliest, _hold) = {
-                let mut holds = open.holds.lock();
-                let earliest = open.earliest_offsets(&holds);
-                let hold = holds.hold_all(&earliest);
-                (earliest, hold)
-            };
+            let (earliest, _hold) = open.hold_earliest();
             // A log table that still has all its rows in the log is its own snapshot. That is
             // cheaper to read, and its rows come with their offsets.
             let is_all_in_log = !layout.table.options.datalake_enabled || earliest.iter().all(|start| start.0 == 0);

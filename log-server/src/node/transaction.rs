@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use lough_common::batch::Batch;
+use lough_common::batch::{Batch, BatchKind};
 use lough_common::clock::now_ms;
 use lough_common::merge::Form;
+use lough_common::options::MergeEngine;
 use lough_common::service::{Replies, Requests};
 use lough_common::wire::{Reply, Request};
 use lough_common::{Error, ErrorKind, Result, SchemaId, TableId};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
 use super::Core;
-use super::append::{held_exclusively, writer_turn};
 use crate::catalog::CatalogCommand;
 use crate::offload;
 use crate::shard::{self, Decision, Shard, Step, TransactionId, Work};
@@ -42,6 +42,8 @@ struct Transaction {
     version: SchemaId,
     /// Whether its merge may fail on what the table holds.
     may_fail: bool,
+    /// Whether a later version of the table could refuse what this one has taken.
+    may_be_outdated: bool,
     /// Some shard may have rows of this transaction that nothing will merge.
     undecided_rows: bool,
 }
@@ -118,9 +120,12 @@ impl Transaction {
     async fn begin(core: Arc<Core>, table: TableId, schema: SchemaId, exclusive: bool) -> Result<Self> {
         let open = core.table(table)?;
         core.wait_for_tiering(&open, PATIENCE).await?;
-        let routing = tokio::time::timeout(PATIENCE, open.routing.clone().read_owned()).await;
-        let _routing = routing.map_err(|_| held_exclusively(&open))?;
-        let exclusive = if exclusive { Some(alone(&open).await?) } else { None };
+        let _routing = open.wait_for(open.routing.clone().read_owned(), PATIENCE).await?;
+        let exclusive = if exclusive {
+            Some(open.wait_for(open.writers.clone().write_owned(), PATIENCE).await?)
+        } else {
+            None
+        };
         let table = open.layout().table.clone();
         if exclusive.is_some() && table.schema.version(schema)?.fields() != table.schema.fields() {
             return Err(Error::conflict(format!(
@@ -129,15 +134,28 @@ impl Transaction {
             )));
         }
         let (id, version) = (TransactionId(rand::random()), table.schema.id());
-        Ok(Self { core, id, open, _routing, exclusive, version, may_fail: false, undecided_rows: false })
+        Ok(Self {
+            core,
+            id,
+            open,
+            _routing,
+            exclusive,
+            version,
+            may_fail: false,
+            may_be_outdated: false,
+            undecided_rows: false,
+        })
     }
 
     async fn stage(&mut self, batches: Vec<Batch>) -> Result<()> {
         let layout = self.open.layout();
         for batch in &batches {
+            // A column may be added that the batch leaves out, or `ignore-delete` may be reset.
+            self.may_be_outdated |= batch.header.kind == BatchKind::Partial
+                || layout.table.options.merge_engine == MergeEngine::FirstRow;
             self.may_fail |= match layout.form_of(batch)? {
                 Form::Whole => layout.table.merge_may_refuse(),
-                Form::Partial(_) => true,
+                Form::Partial { .. } => true,
                 Form::Overwrite => false,
             };
         }
@@ -155,10 +173,14 @@ impl Transaction {
         let (core, open) = (self.core.clone(), self.open.clone());
         if self.undecided_rows {
             let is_shared = self.exclusive.is_none() && !self.may_fail;
-            let mut turn = if is_shared { Some(writer_turn(&open, PATIENCE).await?) } else { None };
+            let mut turn = if is_shared {
+                Some(open.wait_for(open.writers.clone().read_owned(), PATIENCE).await?)
+            } else {
+                None
+            };
             let table = open.layout().table.clone();
             let mut decision = Decision { transaction: self.id, at_ms: now_ms() };
-            if self.may_fail || (table.is_keyed() && table.schema.id() != self.version) {
+            if self.may_fail || (self.may_be_outdated && table.schema.id() != self.version) {
                 turn = None;
                 decision = self.rehearse().await?;
             }
@@ -172,7 +194,8 @@ impl Transaction {
     /// Takes the table for itself, so that the merge finds what the rehearsal did.
     async fn rehearse(&mut self) -> Result<Decision> {
         if self.exclusive.is_none() {
-            self.exclusive = Some(alone(&self.open).await?);
+            self.exclusive =
+                Some(self.open.wait_for(self.open.writers.clone().write_owned(), PATIENCE).await?);
         }
         let (layout, decision) = (self.open.layout(), Decision { transaction: self.id, at_ms: now_ms() });
         let rehearse_all = move |core: &Core| {
@@ -203,12 +226,6 @@ impl Transaction {
         self.core.spawn(async move { core.change_catalog(CatalogCommand::Complete(id)).await });
         Ok(())
     }
-}
-
-async fn alone(open: &OpenTable) -> Result<OwnedRwLockWriteGuard<()>> {
-    tokio::time::timeout(PATIENCE, open.writers.clone().write_owned())
-        .await
-        .map_err(|_| held_exclusively(open))
 }
 
 impl Drop for Transaction {

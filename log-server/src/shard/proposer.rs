@@ -12,7 +12,7 @@ use lough_common::batch::Batch;
 use lough_common::{Error, Offset, Result, SchemaId, TableId, limits};
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore, mpsc, oneshot};
 
-use super::sequencer::{self, Decision, Produced, Sequenced, Sequencer};
+use super::sequencer::{self, Decision, MERGE_STEP_BYTES, Produced, Sequenced, Sequencer};
 use super::{Append, ShardMachine, Step, TransactionId};
 use crate::consensus::{Command, Leadership, Replica};
 use crate::offload::{self, KEYED_ROW_BYTES};
@@ -20,8 +20,6 @@ use crate::tables::{Layout, OpenTable};
 
 /// An entry takes no more jobs once they weigh this much.
 const ENTRY_BYTES: usize = 1 << 20;
-/// The changelog at which a transaction's merge leaves the rest for its next entry.
-const MERGE_STEP_BYTES: usize = 16 << 20;
 /// Entries proposed and not yet applied. This bounds the overlay that a merge reads through.
 const MOST_IN_FLIGHT: usize = 4;
 

@@ -1,15 +1,16 @@
 //! Merges a transaction for nothing, to learn before it is decided whether the engine refuses any of it.
 
-use lough_common::merge::{KeyHash, Moment, PriorStates};
+use lough_common::merge::Moment;
 use lough_common::{Error, Result};
 
+use super::Decision;
+use super::sequencer::{self, MERGE_STEP_BYTES, Prior};
 use super::staging::Staging;
-use super::{Decision, sequencer};
-use crate::keys::{Cache, KeyReader};
+use crate::keys::Cache;
 use crate::tables::Layout;
 
-/// How much is read, and how much is merged, at a time.
-const STEP_BYTES: usize = 4 << 20;
+/// How much is read at a time.
+const READ_BYTES: usize = 4 << 20;
 
 /// Takes one shard's part. The table must stay as it is until the real merge, which then cannot fail.
 /// Blocks.
@@ -21,7 +22,7 @@ pub(crate) fn rehearse(
 ) -> Result<()> {
     let (mut overlay, mut done) = (Cache::default(), 0);
     loop {
-        let batches = staging.batches(decision.transaction, done, STEP_BYTES)?;
+        let batches = staging.batches(decision.transaction, done, READ_BYTES)?;
         if batches.is_empty() {
             return Ok(());
         }
@@ -29,13 +30,15 @@ pub(crate) fn rehearse(
         for (batch, _) in batches {
             let (mut writes, form) = sequencer::decode(layout, &batch)?;
             while !writes.is_empty() {
-                let mut prior =
-                    Prior { overlay: &overlay, applied: layout.keys(batch.header.bucket)?.read() };
+                let mut prior = Prior {
+                    overlay: |key: &[u8], hash| overlay.get(key, hash),
+                    applied: layout.keys(batch.header.bucket)?.read(),
+                };
                 let moment = Moment {
                     written_ms: decision.at_ms.max(layout.earliest_ms()),
                     ..layout.moment(decision.at_ms)
                 };
-                let merged = layout.merger.merge(&writes, &form, moment, &mut prior, STEP_BYTES)?;
+                let merged = layout.merger.merge(&writes, &form, moment, &mut prior, MERGE_STEP_BYTES)?;
                 drop(prior);
                 overlay.apply(&merged.updates);
                 writes = writes.slice(merged.writes, writes.len() - merged.writes);
@@ -46,25 +49,6 @@ pub(crate) fn rehearse(
                     )));
                 }
             }
-        }
-    }
-}
-
-struct Prior<'a> {
-    overlay: &'a Cache,
-    applied: KeyReader<'a>,
-}
-
-impl PriorStates for Prior<'_> {
-    fn expect(&mut self, hashes: &[KeyHash]) {
-        self.applied.expect(hashes);
-    }
-
-    fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        match self.overlay.get(key, hash) {
-            Some([]) => Ok(()),
-            Some(state) => found(state),
-            None => self.applied.get(key, hash, found),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lough_common::batch::{Batch, BatchKind, Header};
 use lough_common::clock::now_ms;
-use lough_common::merge::{Form, KeyHash, KeyUpdates, Merged, Moment, PriorStates};
+use lough_common::merge::{Form, KeyHash, Merged, Moment, PriorStates};
 use lough_common::{Changes, Error, ErrorKind, Offset, Result, Sequence, limits, routing};
 
 use super::step::MergedPart;
@@ -17,6 +17,9 @@ use crate::tables::{Bucket, Layout, Receipt};
 
 /// The uncompressed size of a changelog's batches.
 const CHANGELOG_BATCH_BYTES: usize = 1 << 20;
+/// The changelog at which the merge of a staged batch stops, and leaves the rest for the next entry. Its
+/// rehearsal stops at the same rows, and so makes the very same changes.
+pub(super) const MERGE_STEP_BYTES: usize = 16 << 20;
 
 /// A producer's batch.
 pub(crate) struct Produced {
@@ -53,6 +56,12 @@ pub(super) fn check(layout: &Layout, batch: &Batch) -> Result<(Changes, Form)> {
         return Err(Error::invalid(format!(
             "a batch needs a row, and may take at most {} MiB",
             limits::BATCH_BYTES >> 20
+        )));
+    }
+    if header.row_count as usize * layout.least_row_bytes > limits::PADDING_BYTES {
+        return Err(Error::invalid(format!(
+            "a batch has too many rows for the columns of {}; fetch the table again",
+            table.name
         )));
     }
     let (changes, form) = decode(layout, batch)?;
@@ -93,7 +102,7 @@ impl Sequencer<'_> {
         }
         turn?;
         let (writes, form) = check(self.layout, &batch)?;
-        let merged = self.merge(&tail, &writes, &form, now_ms())?;
+        let merged = self.merge(&tail, &writes, &form, now_ms(), self.budget_bytes)?;
         if merged.as_ref().is_some_and(|merged| merged.writes < writes.len()) {
             let most = limits::REPLACED_BYTES >> 20;
             return Err(Error::invalid(format!(
@@ -110,7 +119,7 @@ impl Sequencer<'_> {
         if tail.bucket.keys.is_some() {
             let (whole, form) = decode(self.layout, &batch)?;
             let rest = whole.slice(merged_rows, whole.len() - merged_rows);
-            merged = self.merge(&tail, &rest, &form, decision.at_ms)?;
+            merged = self.merge(&tail, &rest, &form, decision.at_ms, MERGE_STEP_BYTES)?;
         }
         let resume_at = merged.as_ref().map(|merged| merged_rows + merged.writes);
         let resume_at = resume_at.filter(|&row| row < batch.header.row_count as usize);
@@ -118,12 +127,21 @@ impl Sequencer<'_> {
     }
 
     /// `None` for a table without a primary key.
-    fn merge(&mut self, tail: &Tail, writes: &Changes, form: &Form, now_ms: i64) -> Result<Option<Merged>> {
+    fn merge(
+        &mut self,
+        tail: &Tail,
+        writes: &Changes,
+        form: &Form,
+        now_ms: i64,
+        max_bytes: usize,
+    ) -> Result<Option<Merged>> {
         let Some(keys) = &tail.bucket.keys else { return Ok(None) };
-        let overlay = tail.proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
+        let newest_first: Vec<_> =
+            tail.proposed.iter().rev().filter_map(|append| append.updates.as_ref()).collect();
+        let overlay = |key: &[u8], hash| newest_first.iter().find_map(|updates| updates.get(key, hash));
         let moment = Moment { written_ms: tail.timestamp_ms, ..self.layout.moment(now_ms) };
         let mut prior = Prior { overlay, applied: keys.read() };
-        let merged = self.layout.merger.merge(writes, form, moment, &mut prior, self.budget_bytes)?;
+        let merged = self.layout.merger.merge(writes, form, moment, &mut prior, max_bytes)?;
         self.budget_bytes = self.budget_bytes.saturating_sub(merged.size_bytes());
         Ok(Some(merged))
     }
@@ -185,20 +203,20 @@ impl<'a> Tail<'a> {
     }
 }
 
-struct Prior<'a> {
-    /// Newest first.
-    overlay: Vec<&'a KeyUpdates>,
-    applied: KeyReader<'a>,
+/// A bucket's key state, under some newer states that are not applied to it.
+pub(super) struct Prior<'a, F> {
+    pub overlay: F,
+    pub applied: KeyReader<'a>,
 }
 
-impl PriorStates for Prior<'_> {
+impl<'a, F: Fn(&[u8], KeyHash) -> Option<&'a [u8]>> PriorStates for Prior<'a, F> {
     fn expect(&mut self, hashes: &[KeyHash]) {
         self.applied.expect(hashes);
     }
 
     #[inline]
     fn get(&mut self, key: &[u8], hash: KeyHash, found: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        match self.overlay.iter().find_map(|updates| updates.get(key, hash)) {
+        match (self.overlay)(key, hash) {
             Some([]) => Ok(()),
             Some(state) => found(state),
             None => self.applied.get(key, hash, found),

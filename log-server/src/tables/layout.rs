@@ -18,6 +18,8 @@ pub(crate) struct Layout {
     pub columns: Projection,
     pub write_columns: Projection,
     pub key_columns: Projection,
+    /// What a row takes at least, once it has all the columns.
+    pub least_row_bytes: usize,
     pub merger: Arc<Merger>,
     pub dropped: Arc<Dropped>,
     /// The time of the last drop of partitions, or zero.
@@ -34,6 +36,7 @@ impl Layout {
             columns: schema.all(),
             write_columns: schema.for_writes(),
             key_columns: schema.key(),
+            least_row_bytes: schema.fields().iter().map(|field| field.data_type.least_bytes()).sum(),
             merger: Arc::new(Merger::new(&table)?),
             dropped: Arc::default(),
             dropped_ms: 0,
@@ -77,8 +80,7 @@ impl Layout {
 
     /// How a client's batch is to be merged. Fails unless it has columns of some version of the table.
     ///
-    /// A column that was added after that version counts as named, and is null, as it would be in Paimon.
-    /// That is unless the batch also leaves out some of its own.
+    /// In a write of whole rows, a column that was added after that version is null, as it would be in Paimon.
     pub fn form_of(&self, batch: &Batch) -> Result<Form> {
         let (table, header) = (&*self.table, &batch.header);
         let misfit = || Error::invalid(format!("a batch does not have the columns of {}", table.name));
@@ -88,9 +90,17 @@ impl Layout {
         match (header.kind, &batch.lacking(version).ok_or_else(misfit)?[..]) {
             (BatchKind::Arrow, []) => Ok(Form::Whole),
             (BatchKind::Overwrite, []) if table.is_keyed() => Ok(Form::Overwrite),
-            (BatchKind::Arrow, lacking) if table.is_keyed() => {
-                let named = version.ids().iter().filter(|id| !lacking.contains(id));
-                Form::naming(table, &Vec::from_iter(named.filter_map(|&id| table.schema.position_of(id))))
+            (BatchKind::Partial, lacking) if table.is_keyed() => {
+                let positions = version
+                    .ids()
+                    .iter()
+                    .filter(|id| !lacking.contains(id))
+                    .map(|&id| table.schema.position_of(id));
+                let mut form = Form::naming(table, &Vec::from_iter(positions.clone().flatten()))?;
+                if let Form::Partial { names_dropped, .. } = &mut form {
+                    *names_dropped = positions.clone().any(|position| position.is_none());
+                }
+                Ok(form)
             }
             _ => Err(misfit()),
         }

@@ -7,6 +7,7 @@ mod producers;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 pub(crate) use holds::{Hold, Holds};
 pub(crate) use layout::Layout;
@@ -88,6 +89,25 @@ impl OpenTable {
         let layout = self.layout();
         let buckets = layout.table.buckets().zip(&*layout.buckets);
         buckets.map(|(id, bucket)| bucket.log.start().max(holds.floor(id))).collect()
+    }
+
+    /// The earliest offsets, and a hold that keeps them so.
+    pub fn hold_earliest(&self) -> (Vec<Offset>, Arc<Hold>) {
+        let mut holds = self.holds.lock();
+        let earliest = self.earliest_offsets(&holds);
+        let hold = holds.hold_all(&earliest);
+        (earliest, hold)
+    }
+
+    /// Waits for one of the table's locks, but not for ever.
+    pub async fn wait_for<T>(&self, lock: impl Future<Output = T>, patience: Duration) -> Result<T> {
+        let busy = |_| {
+            Error::busy(format!(
+                "a statement or a transaction is holding {}; try again when it has ended",
+                self.name
+            ))
+        };
+        tokio::time::timeout(patience, lock).await.map_err(busy)
     }
 
     pub fn mark_dropped(&self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lough_common::wire::Seek;
 use lough_common::wire::groups::{BucketStatus, GroupStart, GroupState, GroupStatus};
-use lough_common::{BucketId, Error, Offset, Rescale, Result, TableId};
+use lough_common::{BucketId, Error, Offset, Result, TableId};
 
 use crate::groups::{GroupKey, LedgerCommand, Stage};
 use crate::node::Core;
@@ -27,20 +27,14 @@ impl Core {
 
     pub(super) async fn locate(&self, table: TableId, start: GroupStart) -> Result<Origin> {
         let open = self.table(table)?;
-        let (earliest, hold) = {
-            let mut holds = open.holds.lock();
-            let earliest = open.earliest_offsets(&holds);
-            let hold = holds.hold_all(&earliest);
-            (earliest, hold)
-        };
+        let (earliest, hold) = open.hold_earliest();
         let snapshot = start == GroupStart::Snapshot;
         let offsets = match start {
             GroupStart::Snapshot => earliest,
             GroupStart::Seek(seek) => self.offsets(table, seek).await?,
             GroupStart::Offsets(mut offsets) => {
                 let (name, ends) = (&open.name, self.offsets(table, Seek::Latest).await?);
-                let had_count = |rescale: &Rescale| rescale.position.offsets.len() == offsets.len();
-                if offsets.len() != ends.len() && !open.layout().table.rescales.iter().any(had_count) {
+                if !open.layout().table.has_had_buckets(offsets.len()) {
                     return Err(Error::invalid(format!(
                         "give one offset for each of {} buckets",
                         ends.len()
