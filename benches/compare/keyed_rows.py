@@ -11,7 +11,7 @@ from math import ceil
 from pathlib import Path
 
 from .lough import Lough
-from .paimon import Paimon, install, tunings
+from .paimon import Paimon, Tuning, install, tunings
 from .process import alternate
 from .redis import Redis
 from .report import Comparison
@@ -47,15 +47,18 @@ class KeyedRows:
                 paimon.check(lough.folder / "warehouse", changelog=upserts.changelog_files)
             return figures
 
-        def theirs() -> Figures:
-            figures = paimon.upsert(upserts.buckets, best)
+        def theirs(tuning: Tuning | None) -> Figures:
+            figures = paimon.upsert(upserts.buckets, tuning)
             paimon.check(paimon.warehouse)
             return figures
 
         variants = {"in the log": upserts, "in the log and the lake": replace(upserts, changelog_files=True)}
-        *runs, peer = alternate(self.repeats, *(partial(ours, it) for it in variants.values()), theirs)
+        turns = [partial(ours, it) for it in variants.values()] + [partial(theirs, it) for it in (best, None)]
+        *runs, peer, untuned = alternate(self.repeats, *turns)
         for place, figures in zip(variants, runs, strict=True):
-            yield Comparison("upsert", f"{upserts}, changelog {place}; against pypaimon-rust", figures, peer, 2)
+            yield Comparison("upsert", f"{upserts}, changelog {place}; against pypaimon-rust, tuned", figures, peer, 2)
+        work = f"{upserts}, changelog in the log; against one pypaimon-rust writer with its defaults"
+        yield Comparison("upsert", work, runs[0], untuned, None)
 
     def upsert_large(self) -> Iterator[Comparison]:
         usual, cache_mib = self._upserts(self._scaled(KEYS)), self._scaled(SMALL_CACHE_MIB)

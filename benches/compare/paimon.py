@@ -54,15 +54,15 @@ class Paimon:
     rows: Path
     warehouse: Path
 
-    def upsert(self, buckets: int, tuning: Tuning) -> Figures:
-        """Writes the rows to a new table, which stays until the next call."""
+    def upsert(self, buckets: int, tuning: Tuning | None) -> Figures:
+        """Writes the rows to a new table, which stays until the next call. Untuned, one writer has the defaults."""
         shutil.rmtree(self.warehouse, ignore_errors=True)
-        options = {
-            "bucket": str(buckets),
-            "write.parquet-buffer-size": tuning.buffer,
-            "parquet.enable.dictionary": str(tuning.dictionary).lower(),
-        }
-        request = {"options": options, "writers": tuning.writers, "batch_rows": tuning.batch_rows}
+        options = {"bucket": str(buckets)}
+        request = {"options": options, "writers": 1, "batch_rows": 65_536}
+        if tuning:
+            options["write.parquet-buffer-size"] = tuning.buffer
+            options["parquet.enable.dictionary"] = str(tuning.dictionary).lower()
+            request.update(writers=tuning.writers, batch_rows=tuning.batch_rows)
         with self._process() as (process, ask):
             return metered(process, lambda: ask("write", self.warehouse, request))
 

@@ -82,6 +82,30 @@ impl Client {
         Ok(Box::pin(self.pieces(table, ranges, content).await?.and_then(move |piece| ready(event(piece)))))
     }
 
+    /// Like [`Client::read_log`], without the `-U` rows, for ranges that begin and end between batches. A
+    /// batch's `offset` is then that of the first row that it had.
+    pub async fn read_new_rows(
+        &self,
+        table: &Table,
+        ranges: Vec<BucketRange>,
+        columns: &[usize],
+    ) -> Result<LogStream> {
+        let projection = table.schema.project(columns)?;
+        let content = Content::NewRows(projection.ids().to_vec());
+        let rows = move |piece| {
+            let Piece::Batch(batch, wanted) = piece else { return Ok(None) };
+            let Header { kind, bucket, base_offset: offset, timestamp_ms, .. } = batch.header;
+            if wanted != (offset..batch.header.end_offset()) {
+                return Err(Error::invalid("a read of new rows begins or ends inside a batch"));
+            }
+            let changes = (kind == BatchKind::Arrow).then(|| batch.decode(&projection)).transpose()?;
+            Ok(changes.map(|changes| LogBatch { bucket, offset, timestamp_ms, changes }))
+        };
+        Ok(Box::pin(
+            self.pieces(table, ranges, content).await?.try_filter_map(move |piece| ready(rows(piece))),
+        ))
+    }
+
     /// The batches of hidden merge state in these ranges, as they are stored.
     pub async fn read_hidden(
         &self,

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
 use arrow::datatypes::{
     DataType as Arrow, Decimal128Type, Time32MillisecondType, TimeUnit, TimestampMillisecondType,
 };
@@ -93,6 +93,7 @@ impl Changes {
     }
 
     /// The kind of one row.
+    #[inline]
     pub fn kind(&self, row: usize) -> RowKind {
         self.kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row])
     }
@@ -103,6 +104,7 @@ impl Changes {
     }
 
     /// The number of rows.
+    #[inline]
     pub fn len(&self) -> usize {
         self.rows.num_rows()
     }
@@ -133,6 +135,17 @@ impl Changes {
     pub fn take(&self, positions: &UInt32Array) -> Result<Self> {
         let pick = |kinds: &Vec<RowKind>| positions.values().iter().map(|&row| kinds[row as usize]).collect();
         Ok(Self::normalized(take_record_batch(&self.rows, positions)?, self.kinds.as_ref().map(pick)))
+    }
+
+    /// The rows for which `wanted` is true.
+    pub fn filter(&self, wanted: &BooleanArray) -> Result<Self> {
+        if wanted.true_count() == self.len() {
+            return Ok(self.clone());
+        }
+        let pick = |kinds: &Vec<RowKind>| {
+            wanted.values().set_indices().filter(|&row| wanted.is_valid(row)).map(|row| kinds[row]).collect()
+        };
+        Ok(Self::normalized(filter_record_batch(&self.rows, wanted)?, self.kinds.as_ref().map(pick)))
     }
 
     /// All the parts, in order. There must be at least one, and they must have one schema.

@@ -40,6 +40,7 @@ mod scatter;
 mod service;
 mod settle;
 mod slots;
+mod superseded;
 mod telemetry;
 #[cfg(test)]
 mod tests;

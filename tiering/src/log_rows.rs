@@ -1,14 +1,15 @@
 //! Reads the untiered log as batches of a useful size.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::mem::take;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::and;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use lough_client::{Client, LogBatch};
+use lough_client::{Client, LogBatch, LogStream};
 use lough_common::partition::Dropped;
 use lough_common::wire::{BucketRange, TableView};
 use lough_common::{BucketId, Changes, Error, Offset, Result, Table};
@@ -17,6 +18,7 @@ use crate::Batches;
 use crate::data_file::{BATCH_BYTES, BATCH_ROWS, Shape};
 use crate::offload::compute;
 use crate::paimon::{HashClass, Partition, Partitioner};
+use crate::superseded::Superseded;
 
 /// Each of a producer's batches costs memory of its own, however few rows it has.
 const MAX_JOINED_BATCHES: usize = 1024;
@@ -69,6 +71,14 @@ pub(crate) fn reads(stretches: &[Stretch]) -> Vec<Vec<BucketRange>> {
     together.map(|stretches| stretches.iter().map(range).collect()).collect()
 }
 
+/// Which of a keyed table's changes a reader needs.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted {
+    Every,
+    /// Each key's last. Some earlier ones may come too, but no `-U`.
+    Newest,
+}
+
 /// A table's log, less the rows of partitions that were dropped or are not wanted.
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -95,8 +105,14 @@ impl Log {
     }
 
     /// The rows, each key's in log order, numbered from `sequence` as they come.
-    pub fn rows(&self, stretches: &[Stretch], shape: &Arc<Shape>, mut sequence: i64) -> Batches {
-        let (log, shape, mut chunks) = (self.clone(), shape.clone(), self.chunks(stretches, shape));
+    pub fn rows(
+        &self,
+        stretches: &[Stretch],
+        shape: &Arc<Shape>,
+        wanted: Wanted,
+        mut sequence: i64,
+    ) -> Batches {
+        let (log, shape, mut chunks) = (self.clone(), shape.clone(), self.chunks(stretches, shape, wanted));
         Box::pin(async_stream::try_stream! {
             while let Some(batches) = chunks.try_next().await? {
                 let (log, shape) = (log.clone(), shape.clone());
@@ -116,7 +132,8 @@ impl Log {
     /// When each partition that has rows here was last written to.
     pub async fn last_writes(&self, stretches: &[Stretch]) -> Result<BTreeMap<Partition, i64>> {
         let shape = Shape::plain(&self.table, &self.table.partition_key);
-        let (mut chunks, mut found) = (self.chunks(stretches, &shape), (Partitioner::default(), Vec::new()));
+        let (mut chunks, mut found) =
+            (self.chunks(stretches, &shape, Wanted::Newest), (Partitioner::default(), Vec::new()));
         while let Some(batches) = chunks.try_next().await? {
             let (log, shape, (mut partitioner, mut times)) = (self.clone(), shape.clone(), found);
             found = compute(move || {
@@ -133,12 +150,20 @@ impl Log {
         Ok(found.0.partitions.into_iter().zip(found.1).collect())
     }
 
-    fn chunks(&self, stretches: &[Stretch], shape: &Arc<Shape>) -> BoxStream<'static, Result<Vec<LogBatch>>> {
+    fn chunks(
+        &self,
+        stretches: &[Stretch],
+        shape: &Arc<Shape>,
+        wanted: Wanted,
+    ) -> BoxStream<'static, Result<Vec<LogBatch>>> {
         let (log, reads, shape) = (self.clone(), reads(stretches), shape.clone());
         Box::pin(async_stream::try_stream! {
             let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
             for ranges in reads {
-                let mut read = log.client.read_log(&log.table, ranges, shape.table_columns()).await?;
+                let mut read = match wanted {
+                    Wanted::Every => log.client.read_log(&log.table, ranges, shape.table_columns()).await?,
+                    Wanted::Newest => log.newest(ranges, shape.table_columns()).await?,
+                };
                 while let Some(batch) = read.try_next().await? {
                     rows += batch.changes.len();
                     bytes += batch.changes.size_bytes();
@@ -155,6 +180,30 @@ impl Log {
         })
     }
 
+    async fn newest(&self, ranges: Vec<BucketRange>, columns: &[usize]) -> Result<LogStream> {
+        let (client, table) = (&self.client, &*self.table);
+        let identity = [table.lake_key(), table.partition_key.clone()].concat();
+        // A pass over the keys pays only if it spares enough other columns.
+        if !table.is_keyed() || columns.len() < 2 * identity.len() + 1 {
+            return client.read_new_rows(table, ranges, columns).await;
+        }
+        let mut superseded = Superseded::new(&ranges);
+        let mut keys = client.read_new_rows(table, ranges.clone(), &identity).await?.try_ready_chunks(16);
+        while let Some(batches) = keys.try_next().await.map_err(|error| error.1)? {
+            superseded = compute(move || {
+                batches.iter().try_for_each(|batch| superseded.note(batch)).map(|()| superseded)
+            })
+            .await?;
+        }
+        superseded.forget_keys();
+        let current = move |batch: LogBatch| {
+            Ok(LogBatch { changes: batch.changes.filter(&superseded.current(&batch)?)?, ..batch })
+        };
+        Ok(Box::pin(
+            client.read_new_rows(table, ranges, columns).await?.and_then(move |batch| ready(current(batch))),
+        ))
+    }
+
     fn visible(&self, batch: LogBatch, shape: &Shape) -> Result<Changes> {
         let columns = self.filter_columns();
         if columns.is_empty() {
@@ -166,10 +215,6 @@ impl Log {
         for filter in &self.filters {
             wanted = and(&wanted, &filter(&partitions)?).map_err(Error::internal)?;
         }
-        if wanted.true_count() == wanted.len() {
-            return Ok(batch.changes);
-        }
-        let rows = (0..).zip(&wanted).filter_map(|(row, wanted)| wanted?.then_some(row));
-        batch.changes.take(&UInt32Array::from_iter_values(rows))
+        batch.changes.filter(&wanted)
     }
 }

@@ -6,6 +6,7 @@
 
 mod buffer;
 mod column;
+mod images;
 mod rows;
 mod stored_type;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use buffer::Compression;
 
+use self::images::{APART_SECTION, BEFORE};
 use crate::{BucketId, Error, FieldId, Offset, ProducerId, Result, SchemaId, Sequence};
 
 /// The length of a batch's header.
@@ -170,15 +172,13 @@ impl Batch {
 
     /// The batch with only these columns, and its row kinds. The other columns' bytes are not touched.
     pub fn prune(&self, columns: &[FieldId]) -> Self {
-        let wanted =
-            |section: &Section| section.id == KINDS_SECTION || columns.contains(&FieldId(section.id));
+        let wanted = |section: &Section| {
+            section.id >= APART_SECTION || columns.contains(&FieldId(section.id & !BEFORE))
+        };
         let kept: Vec<Section> = self.sections().filter(wanted).collect();
         let content_len = kept.iter().map(|section| section.range.len()).sum();
         let mut body = BodyWriter::new(kept.len(), content_len);
-        for section in kept {
-            body.bytes.extend_from_slice(&self.body[section.range]);
-            body.close_section(section.id, Some(section.checksum));
-        }
+        kept.into_iter().for_each(|section| body.copy(self, section));
         body.finish(self.header)
     }
 
@@ -228,6 +228,12 @@ impl BodyWriter {
         let mut bytes = Vec::with_capacity(sections * ENTRY_BYTES + content_len);
         bytes.resize(sections * ENTRY_BYTES, 0);
         Self { section_start: bytes.len(), bytes, closed: 0 }
+    }
+
+    /// Adds another batch's section as it is.
+    fn copy(&mut self, batch: &Batch, section: Section) {
+        self.bytes.extend_from_slice(&batch.body[section.range]);
+        self.close_section(section.id, Some(section.checksum));
     }
 
     fn close_section(&mut self, id: u32, known_checksum: Option<u32>) {

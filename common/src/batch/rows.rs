@@ -1,6 +1,9 @@
 //! Turns rows into a batch and back.
 
+use arrow::array::{ArrayRef, RecordBatch};
+
 use super::buffer::{BufferReader, BufferWriter};
+use super::images::APART_SECTION;
 use super::{Batch, BodyWriter, Compression, Header, KINDS_SECTION, Section, column, stored_type};
 use crate::{Changes, Error, FieldId, Projection, Result, RowKind, limits};
 
@@ -19,14 +22,10 @@ impl Batch {
         let sections = columns.ids().len() + usize::from(changes.kinds().is_some());
         let mut body = BodyWriter::new(sections, size_bytes + 64 * sections);
         for (id, array) in columns.ids().iter().zip(changes.rows().columns()) {
-            body.bytes.extend(stored_type::of(array.data_type()));
-            column::write(array, &mut BufferWriter::new(&mut body.bytes, compression))?;
-            body.close_section(id.0, None);
+            body.column(id.0, array, compression)?;
         }
         if let Some(kinds) = changes.kinds() {
-            let numbers: Vec<u8> = kinds.iter().map(|&kind| kind as u8).collect();
-            BufferWriter::new(&mut body.bytes, compression).bytes(&numbers);
-            body.close_section(KINDS_SECTION, None);
+            body.kinds(KINDS_SECTION, kinds, compression);
         }
         Ok(body.finish(Header { row_count: changes.len() as u32, ..header }))
     }
@@ -39,6 +38,15 @@ impl Batch {
         if len > limits::BATCH_ROWS {
             return Err(Error::damaged(format!("a batch claims {len} rows")));
         }
+        match self.sections().find(|section| section.id >= APART_SECTION) {
+            None => Ok(Changes::inserts(self.columns(0, columns, len)?)),
+            Some(kinds) if kinds.id == APART_SECTION => self.decode_apart(self.kinds(&kinds)?, columns),
+            Some(kinds) => Changes::new(self.columns(0, columns, len)?, self.kinds(&kinds)?),
+        }
+    }
+
+    /// `len` rows, from the sections whose ids are the columns' with these bits set.
+    pub(super) fn columns(&self, bits: u32, columns: &Projection, len: usize) -> Result<RecordBatch> {
         let mut sections: Vec<Section> = self.sections().collect();
         sections.sort_by_key(|section| section.id);
         let find =
@@ -48,22 +56,21 @@ impl Batch {
         // Twice the limit, because a reader also counts the null bitmaps and its own scratch space.
         let mut budget_bytes = 2 * limits::DECODED_BATCH_BYTES;
         let stored = columns.ids().iter().zip(columns.arrow().fields()).map(|(id, field)| {
-            let Some(section) = find(id.0) else { return Ok(None) };
+            let Some(section) = find(id.0 | bits) else { return Ok(None) };
             let mut content = content(section)?;
             let array = stored_type::take(&mut content, field.data_type()).and_then(|data_type| {
                 column::read(&data_type, len, &mut BufferReader::new(content, &mut budget_bytes))
             });
             array.map(Some).map_err(|error| error.context(format_args!("column {:?}", field.name())))
         });
-        let rows = columns.assemble(stored, len)?;
+        columns.assemble(stored, len)
+    }
 
-        let Some(section) = find(KINDS_SECTION) else { return Ok(Changes::inserts(rows)) };
-        let numbers = BufferReader::new(content(section)?, &mut budget_bytes).bytes(len)?;
+    pub(super) fn kinds(&self, section: &Section) -> Result<Vec<RowKind>> {
+        let (content, mut budget_bytes) = (self.body.slice_ref(self.content(section)?), limits::BATCH_ROWS);
+        let numbers = BufferReader::new(content, &mut budget_bytes).bytes(self.header.row_count as usize)?;
         let kinds = numbers.iter().map(|&number| RowKind::ALL.get(usize::from(number)).copied());
-        Changes::new(
-            rows,
-            kinds.collect::<Option<_>>().ok_or_else(|| Error::damaged("a row has an unknown kind"))?,
-        )
+        kinds.collect::<Option<_>>().ok_or_else(|| Error::damaged("a row has an unknown kind"))
     }
 
     /// Those of the columns that the batch lacks. `None` unless all that it has are among them, in
@@ -80,5 +87,20 @@ impl Batch {
         }
         sections.next_if(|section| section.id == KINDS_SECTION);
         sections.next().is_none().then_some(lacking)
+    }
+}
+
+impl BodyWriter {
+    pub(super) fn column(&mut self, id: u32, array: &ArrayRef, compression: Compression) -> Result<()> {
+        self.bytes.extend(stored_type::of(array.data_type()));
+        column::write(array, &mut BufferWriter::new(&mut self.bytes, compression))?;
+        self.close_section(id, None);
+        Ok(())
+    }
+
+    pub(super) fn kinds(&mut self, id: u32, kinds: &[RowKind], compression: Compression) {
+        let numbers: Vec<u8> = kinds.iter().map(|&kind| kind as u8).collect();
+        BufferWriter::new(&mut self.bytes, compression).bytes(&numbers);
+        self.close_section(id, None);
     }
 }

@@ -7,9 +7,13 @@
 use super::rules::Rules;
 use super::state::{Standing, State};
 use super::updates::{KeyUpdates, StateIndex};
-use crate::batch::BatchKind;
+use crate::batch::{Batch, BatchKind, Compression, Header};
+use crate::row::size::SizeBound;
 use crate::row::{self, cell};
-use crate::{Changes, Result, RowKind, Schema, limits};
+use crate::{Changes, Projection, Result, RowKind, limits};
+
+/// Room for a producer's largest write and the rows that it replaces.
+const RUN_BYTES: usize = 6 << 20;
 
 const PENDING: RowKind = RowKind::Insert;
 const REMOVED: RowKind = RowKind::Delete;
@@ -24,11 +28,13 @@ pub(super) fn standing_after(batch: BatchKind, kind: RowKind) -> Option<Standing
     }
 }
 
-/// Its rows are states of the merge's [`KeyUpdates`].
+/// A logged row, which is one of the states of the merge's [`KeyUpdates`].
+type Entry = (RowKind, StateIndex);
+
 #[derive(Default)]
 pub(super) struct Changelog {
-    no_longer_hidden: Vec<(RowKind, StateIndex)>,
-    changes: Vec<(RowKind, StateIndex)>,
+    no_longer_hidden: Vec<Entry>,
+    changes: Vec<Entry>,
     hides: bool,
     pub size_bytes: usize,
 }
@@ -64,45 +70,67 @@ impl Changelog {
         Ok(())
     }
 
-    pub fn entries(
-        &self,
-        schema: &Schema,
-        updates: &KeyUpdates,
-        max_bytes: usize,
-    ) -> Result<Vec<(BatchKind, Changes)>> {
+    /// The parts in the order that the log gets them, each cut into runs that fit a batch.
+    pub fn runs(&self, updates: &KeyUpdates, bound: SizeBound) -> Vec<(BatchKind, Vec<Entry>)> {
         let hidden = |index| match updates.state(Some(index))?.standing {
             Standing::Visible => None,
             Standing::Pending => Some((PENDING, index)),
             Standing::Removed => Some((REMOVED, index)),
         };
         let hidden = if self.hides { updates.last_states().filter_map(hidden).collect() } else { Vec::new() };
-
-        let (columns, mut entries) = (schema.for_writes(), Vec::new());
         let parts = [
             (BatchKind::Hidden, &self.no_longer_hidden),
             (BatchKind::Arrow, &self.changes),
             (BatchKind::Hidden, &hidden),
         ];
+        let mut runs = Vec::new();
         for (batch, part) in parts {
             let (mut start, mut bytes) = (0, 0);
             for (end, &(kind, state)) in (1..).zip(part) {
-                bytes += updates.cells(state).len();
-                let is_full = bytes >= max_bytes || end - start >= limits::BATCH_ROWS - 1;
+                bytes += bound.of(updates.cells(state));
+                let is_full = bytes >= RUN_BYTES || end - start >= limits::BATCH_ROWS - 1;
                 // A `-U` stays with its `+U`.
                 if end == part.len()
                     || (is_full && (batch, kind) != (BatchKind::Arrow, RowKind::UpdateBefore))
                 {
-                    let (kinds, rows) =
-                        part[start..end].iter().map(|&(kind, state)| (kind, updates.cells(state))).unzip();
-                    entries.push((batch, Changes::new(row::decode(rows, columns.arrow())?, kinds)?));
+                    runs.push((batch, part[start..end].to_vec()));
                     (start, bytes) = (end, 0);
                 }
             }
         }
-        Ok(entries)
+        runs
     }
 }
 
+/// Encodes one run. `written` is the batch that was merged, if it has just the table's `columns`.
+pub(super) fn encode(
+    header: Header,
+    run: &[Entry],
+    updates: &KeyUpdates,
+    written: Option<&Batch>,
+    columns: &Projection,
+    compression: Compression,
+) -> Result<Batch> {
+    let rows = |entries: &[Entry]| {
+        row::decode(entries.iter().map(|&(_, state)| updates.cells(state)).collect(), columns.arrow())
+    };
+    let kinds = Vec::from_iter(run.iter().map(|(kind, _)| *kind));
+    if header.kind == BatchKind::Hidden {
+        return Batch::encode(header, &Changes::new(rows(run)?, kinds)?, columns, compression);
+    }
+    let (before, others): (Vec<Entry>, Vec<Entry>) =
+        run.iter().partition(|(kind, _)| *kind == RowKind::UpdateBefore);
+    let is_as_written =
+        |written: &&Batch| others.iter().map(|(_, state)| *state).eq(0..written.header.row_count);
+    let mut batch = match written.filter(is_as_written) {
+        Some(written) => written.clone(),
+        None => Batch::encode(header, &rows(&others)?.into(), columns, compression)?,
+    };
+    batch.header = header;
+    batch.with_before_images(&kinds, &rows(&before)?, columns, compression)
+}
+
+#[inline]
 fn changes_partition(rules: &Rules, before: &[u8], after: &[u8]) -> Result<bool> {
     if rules.movable_partition.is_empty() {
         return Ok(false);

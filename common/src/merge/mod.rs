@@ -25,8 +25,8 @@ use self::state::{Standing, State, States};
 use self::step::Step;
 use self::updates::StateIndex;
 pub use self::updates::{KeyHash, KeyUpdates};
-use crate::batch::BatchKind;
-use crate::{Changes, Result, RowKind, Table, limits};
+use crate::batch::{Batch, BatchKind, Header};
+use crate::{Changes, Projection, Result, RowKind, Table};
 
 /// How many keys are announced to [`PriorStates::expect`] at a time. Their states should fit the processor's cache.
 pub const EXPECTED_KEYS: usize = 128;
@@ -44,6 +44,7 @@ pub trait PriorStates {
 pub struct Merger {
     rules: Rules,
     states: States,
+    columns: Projection,
 }
 
 /// What came of a merge.
@@ -65,7 +66,7 @@ impl Merged {
 impl Merger {
     /// Fails if the table's options contradict each other or its columns.
     pub fn new(table: &Table) -> Result<Self> {
-        Ok(Self { rules: Rules::new(table)?, states: States::new(table) })
+        Ok(Self { rules: Rules::new(table)?, states: States::new(table), columns: table.schema.for_writes() })
     }
 
     /// Merges `writes`, which have the table's columns and have been checked, over `prior`. It stops
@@ -81,11 +82,16 @@ impl Merger {
         Pass::new(self, writes, form, moment)?.run(prior, max_bytes)
     }
 
-    /// The batches that a merge adds to the log, in order, each of about `max_bytes`.
-    pub fn log_entries(&self, merged: &Merged, max_bytes: usize) -> Result<Vec<(BatchKind, Changes)>> {
-        // A run may end with a `-U` and a `+U` of the largest size, and still has to fit a batch.
-        let max_bytes = max_bytes.min((limits::BATCH_BYTES - 2 * limits::ROW_BYTES) / self.rules.growth);
-        merged.changelog.entries(self.states.schema(), &merged.updates, max_bytes)
+    /// The batches that the merge of `written` adds to the log, in order. They have its header, and no offsets yet.
+    pub fn batches(&self, merged: &Merged, written: &Batch) -> Result<Vec<Batch>> {
+        let (columns, compression) = (&self.columns, self.rules.options.compression);
+        let whole =
+            Some(written).filter(|batch| batch.lacking(columns).is_some_and(|lacking| lacking.is_empty()));
+        let encode = |(kind, run): (BatchKind, Vec<_>)| {
+            let header = Header { kind, schema: self.states.schema().id(), ..written.header };
+            changelog::encode(header, &run, &merged.updates, whole, columns, compression)
+        };
+        merged.changelog.runs(&merged.updates, self.rules.size_bound).into_iter().map(encode).collect()
     }
 
     /// What rows of the log, from a batch of this kind and time, do to key state. They are whole, so no

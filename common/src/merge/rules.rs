@@ -9,7 +9,7 @@ use super::state::{Standing, State};
 use crate::options::columns::{FUNCTION, GROUP, IGNORE_RETRACT};
 use crate::options::{MergeEngine, TableOptions, parse_names};
 use crate::row::cell::{self, Cell};
-use crate::row::size;
+use crate::row::size::{self, SizeBound};
 use crate::{DataType, Error, Field, Result, RowKind, Schema, Table, limits};
 
 pub(super) struct Rules {
@@ -20,8 +20,7 @@ pub(super) struct Rules {
     pub groups: Vec<Group>,
     /// The partition columns, if a row can change them.
     pub movable_partition: Vec<usize>,
-    /// The most that a byte of an encoded row can take in Arrow.
-    pub growth: usize,
+    pub size_bound: SizeBound,
 }
 
 pub(super) struct Column {
@@ -96,12 +95,7 @@ impl Rules {
             sequence: Order::new(schema, &options.sequence_field, options.sequence_descending)
                 .map_err(|error| error.context("'sequence.field'"))?,
             groups: Vec::new(),
-            growth: schema
-                .fields()
-                .iter()
-                .map(|field| size::widest_null_bytes(&field.data_type))
-                .max()
-                .unwrap_or(1),
+            size_bound: SizeBound::new(schema.fields()),
             movable_partition: if table.moves_between_partitions() {
                 table.partition_key.clone()
             } else {
@@ -225,6 +219,7 @@ impl Rules {
         }
     }
 
+    #[inline]
     pub fn ignores(&self, kind: RowKind) -> bool {
         (kind.is_retraction() && self.options.ignore_delete)
             || (kind == RowKind::UpdateBefore && self.options.ignore_update_before)
@@ -251,7 +246,7 @@ impl Rules {
     /// Refuses a built row that the table cannot hold.
     pub fn check_built(&self, state: State) -> Result<()> {
         let cells = || self.columns.iter().map(|column| &column.field).zip(cell::elements(state.cells));
-        if state.cells.len() * self.growth > limits::ROW_BYTES
+        if self.size_bound.of(state.cells) > limits::ROW_BYTES
             && cells().map(|(field, value)| size::decoded_bytes(&field.data_type, value)).sum::<usize>() > limits::ROW_BYTES
             // A tombstone is a part of a row that has been checked, unless other groups have written to it.
             && (state.standing != Standing::Removed || !self.options.revives_removed)

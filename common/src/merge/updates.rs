@@ -60,6 +60,7 @@ impl KeyUpdates {
     }
 
     /// The hash of each write's key.
+    #[inline]
     pub(super) fn hashes(&self) -> &[KeyHash] {
         &self.hashes
     }
@@ -75,24 +76,29 @@ impl KeyUpdates {
         })
     }
 
+    #[inline]
     pub(super) fn key(&self, write: usize) -> &[u8] {
         self.keys.get(write)
     }
 
     /// A write's encoded row.
+    #[inline]
     pub(super) fn written(&self, write: usize) -> &[u8] {
         self.cells(write as StateIndex)
     }
 
+    #[inline]
     pub(super) fn cells(&self, state: StateIndex) -> &[u8] {
         &self.states.get(state as usize)[size_of::<Head>()..]
     }
 
+    #[inline]
     pub(super) fn state(&self, index: Option<StateIndex>) -> Option<State<'_>> {
         State::parse(self.stored(index))
     }
 
     /// The state that an earlier write has left a write's key in.
+    #[inline]
     pub(super) fn find(&self, write: usize) -> Option<Option<StateIndex>> {
         self.latest(self.key(write), self.hashes[write]).map(|latest| latest.state)
     }
@@ -102,6 +108,7 @@ impl KeyUpdates {
         self.latest.iter().filter_map(|latest| latest.state)
     }
 
+    #[inline]
     pub(super) fn set(&mut self, write: usize, state: Option<StateIndex>) {
         let same_key = |other: &Latest| self.keys.get(other.write as usize) == self.keys.get(write);
         let entry = self.latest.entry(self.hashes[write].0, same_key, |it| self.hashes[it.write as usize].0);
@@ -113,11 +120,13 @@ impl KeyUpdates {
         self.states.len() as StateIndex - 1
     }
 
+    #[inline]
     pub(super) fn key_and_states(&mut self, write: usize) -> (&[u8], &mut Rows) {
         (self.keys.get(write), &mut self.states)
     }
 
     /// A point for [`KeyUpdates::release`] to go back to.
+    #[inline]
     pub(super) fn mark(&self) -> usize {
         self.states.len()
     }
@@ -127,10 +136,12 @@ impl KeyUpdates {
         self.states.truncate(mark);
     }
 
+    #[inline]
     fn latest(&self, key: &[u8], hash: KeyHash) -> Option<&Latest> {
         self.latest.find(hash.0, |latest| self.key(latest.write as usize) == key)
     }
 
+    #[inline]
     fn stored(&self, index: Option<StateIndex>) -> &[u8] {
         index.map_or(&[], |index| self.states.get(index as usize))
     }

@@ -55,6 +55,7 @@ impl Dropped {
     }
 
     /// Whether any drop came after this time.
+    #[inline]
     pub(crate) fn reaches(&self, written_ms: i64) -> bool {
         self.last_ms >= Some(written_ms)
     }

@@ -21,6 +21,14 @@ pub fn take<'a>(row: &mut &'a [u8]) -> Option<Cell<'a>> {
     row.split_off(..len).map(Some)
 }
 
+/// Takes the first cell off a row, if that is a value of so many bytes.
+#[inline(always)]
+pub fn take_fixed<const WIDTH: usize>(row: &mut &[u8]) -> Option<[u8; WIDTH]> {
+    let (value, rest) = row.strip_prefix(&[WIDTH as u8 + 1])?.split_first_chunk()?;
+    *row = rest;
+    Some(*value)
+}
+
 /// The first `width` cells of a row.
 pub fn split(mut row: &[u8], width: usize) -> Result<Vec<Cell<'_>>> {
     let mut cells = Vec::with_capacity(width);

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, MapArray, NullBufferBuilder,
-    RecordBatch, StringArray, StructArray, make_array,
+    ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, MapArray, RecordBatch, StringArray,
+    StructArray, make_array,
 };
-use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::datatypes::{DataType as Arrow, Fields, SchemaRef};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType as Arrow, Fields, SchemaRef};
 
 use super::cell::{self, malformed};
 use crate::{Error, Result};
@@ -25,16 +25,29 @@ fn columns(rows: &mut [&[u8]], fields: &Fields) -> Result<Vec<ArrayRef>> {
 /// Takes the first cell off each row.
 fn column(rows: &mut [&[u8]], data_type: &Arrow) -> Result<ArrayRef> {
     let len = rows.len();
-    let mut nulls = NullBufferBuilder::new(len);
-    let mut cells = Vec::with_capacity(len);
-    for row in rows {
+    if let Some(width) = data_type.primitive_width() {
+        let (values, nulls) = match width {
+            1 => fixed(rows, u8::from_le_bytes),
+            2 => fixed(rows, u16::from_le_bytes),
+            4 => fixed(rows, u32::from_le_bytes),
+            8 => fixed(rows, u64::from_le_bytes),
+            _ => fixed(rows, i128::from_le_bytes),
+        }?;
+        return Ok(make_array(
+            ArrayData::builder(data_type.clone()).len(len).nulls(nulls).add_buffer(values).build()?,
+        ));
+    }
+    let (mut cells, mut nulls) = (vec![&[][..]; len], Nulls::new(len));
+    for (index, (row, place)) in rows.iter_mut().zip(&mut cells).enumerate() {
         let cell = cell::take(row).ok_or_else(malformed)?;
-        nulls.append(cell.is_some());
-        cells.push(cell.unwrap_or_default());
+        nulls.note(index, cell.is_none());
+        *place = cell.unwrap_or_default();
     }
     let nulls = nulls.finish();
     Ok(match data_type {
-        Arrow::Boolean => Arc::new(BooleanArray::new(cells.iter().map(|&cell| cell == [1]).collect(), nulls)),
+        Arrow::Boolean => {
+            Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(len, |row| cells[row] == [1]), nulls))
+        }
         Arrow::Utf8 => {
             let offsets = offsets(cells.iter().map(|cell| cell.len()))?;
             Arc::new(StringArray::try_new(offsets, cells.concat().into(), nulls)?)
@@ -54,29 +67,44 @@ fn column(rows: &mut [&[u8]], data_type: &Arrow) -> Result<ArrayRef> {
         Arrow::Struct(fields) => {
             Arc::new(StructArray::try_new(fields.clone(), columns(&mut cells, fields)?, nulls)?)
         }
-        other => {
-            let values = match other.primitive_width() {
-                Some(1) => fixed(&cells, u8::from_le_bytes),
-                Some(2) => fixed(&cells, u16::from_le_bytes),
-                Some(4) => fixed(&cells, u32::from_le_bytes),
-                Some(8) => fixed(&cells, u64::from_le_bytes),
-                Some(16) => fixed(&cells, i128::from_le_bytes),
-                _ => return Err(Error::invalid(format!("a row cannot hold {other}"))),
-            };
-            make_array(ArrayData::builder(other.clone()).len(len).nulls(nulls).add_buffer(values).build()?)
-        }
+        other => return Err(Error::invalid(format!("a row cannot hold {other}"))),
     })
 }
 
-fn fixed<T: arrow::datatypes::ArrowNativeType, const WIDTH: usize>(
-    cells: &[&[u8]],
+fn fixed<T: ArrowNativeType, const WIDTH: usize>(
+    rows: &mut [&[u8]],
     read: impl Fn([u8; WIDTH]) -> T,
-) -> Buffer {
-    cells
-        .iter()
-        .map(|cell| read(cell.first_chunk().copied().unwrap_or([0; WIDTH])))
-        .collect::<Vec<T>>()
-        .into()
+) -> Result<(Buffer, Option<NullBuffer>)> {
+    let (mut values, mut nulls) = (vec![T::default(); rows.len()], Nulls::new(rows.len()));
+    for (index, (row, place)) in rows.iter_mut().zip(&mut values).enumerate() {
+        match cell::take_fixed(row) {
+            Some(value) => *place = read(value),
+            None if cell::take(row) == Some(None) => nulls.note(index, true),
+            None => return Err(malformed()),
+        }
+    }
+    Ok((values.into(), nulls.finish()))
+}
+
+/// A bitmap in which every row starts out valid, so that a loop which meets no null never touches it.
+struct Nulls(Vec<u8>, usize);
+
+impl Nulls {
+    fn new(len: usize) -> Self {
+        Self(vec![0xff; len.div_ceil(8)], len)
+    }
+
+    #[inline]
+    fn note(&mut self, row: usize, is_null: bool) {
+        if is_null {
+            self.0[row / 8] &= !(1 << (row % 8));
+        }
+    }
+
+    fn finish(self) -> Option<NullBuffer> {
+        let has_nulls = self.0.iter().any(|&bits| bits != 0xff);
+        has_nulls.then(|| BooleanBuffer::new(self.0.into(), 0, self.1).into())
+    }
 }
 
 fn elements(cells: &[&[u8]], element: &Arrow) -> Result<(OffsetBuffer<i32>, ArrayRef)> {

@@ -29,8 +29,13 @@ impl Rows {
         len: usize,
     ) -> Result<Self> {
         let columns: Vec<_> = columns.into_iter().map(|array| cells(array)).collect::<Result<_>>()?;
-        let mut cursors = vec![HEAD; len];
-        for column in &columns {
+        let even_len = |column: &&(Cells, Option<NullBuffer>)| match column {
+            (Cells::Fixed(_, width), None) => Some(1 + width),
+            _ => None,
+        };
+        let mut cursors =
+            vec![HEAD + columns.iter().filter_map(|column| even_len(&column)).sum::<usize>(); len];
+        for column in columns.iter().filter(|column| even_len(column).is_none()) {
             advance(column, &mut cursors, |_, value| cell::encoded_len(value));
         }
         let mut total = 0;
@@ -57,16 +62,28 @@ fn advance(
 ) {
     macro_rules! each {
         ($row:ident => $value:expr) => {
-            for ($row, cursor) in cursors.iter_mut().enumerate() {
-                *cursor +=
-                    step(*cursor, nulls.as_ref().is_none_or(|nulls| nulls.is_valid($row)).then(|| $value));
+            match (cursors.iter_mut().enumerate(), nulls) {
+                (rows, None) => rows.for_each(|($row, cursor)| *cursor += step(*cursor, Some($value))),
+                (rows, Some(nulls)) => rows.for_each(|($row, cursor)| {
+                    *cursor += step(*cursor, nulls.is_valid($row).then(|| $value))
+                }),
             }
         };
     }
     match cells {
         Cells::Boolean(bits) => each!(row => if bits.value(row) { &[1_u8][..] } else { &[0_u8][..] }),
-        Cells::Fixed(values, 4) => each!(row => &values[row * 4..][..4]),
-        Cells::Fixed(values, 8) => each!(row => &values[row * 8..][..8]),
+        Cells::Fixed(values, 4) => {
+            let (values, _) = values.as_chunks::<4>();
+            each!(row => &values[row][..]);
+        }
+        Cells::Fixed(values, 8) => {
+            let (values, _) = values.as_chunks::<8>();
+            each!(row => &values[row][..]);
+        }
+        Cells::Fixed(values, 16) => {
+            let (values, _) = values.as_chunks::<16>();
+            each!(row => &values[row][..]);
+        }
         Cells::Fixed(values, width) => each!(row => &values[row * width..][..*width]),
         Cells::Variable(values) => each!(row => values.value(row)),
         Cells::Nested(rows, None) => each!(row => rows.get(row)),
@@ -97,5 +114,5 @@ fn cells(array: &dyn Array) -> Result<(Cells, Option<NullBuffer>)> {
             Cells::Fixed(data.buffers()[0].slice(data.offset() * width), width)
         }
     };
-    Ok((cells, array.nulls().cloned()))
+    Ok((cells, array.nulls().filter(|nulls| nulls.null_count() > 0).cloned()))
 }

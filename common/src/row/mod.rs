@@ -61,6 +61,7 @@ impl Rows {
     }
 
     /// Adds a row that is encoded in two parts.
+    #[inline]
     pub(crate) fn push_parts(&mut self, head: &[u8], rest: &[u8]) {
         self.bytes.extend_from_slice(head);
         self.push(rest);

@@ -58,6 +58,8 @@ pub enum Content {
     Rows,
     /// The rows, with only these columns.
     Columns(Vec<FieldId>),
+    /// The same, without the `-U` rows. The ranges must begin and end between batches.
+    NewRows(Vec<FieldId>),
     /// The state of keys that have no row.
     Hidden,
 }

@@ -13,20 +13,47 @@ const SLOT_OVERHEAD_BYTES: usize = 64;
 
 struct Slot {
     hash: KeyHash,
-    /// The key, then its state. A state is never empty, so an empty one marks a removed key.
+    /// The key, its state, and room for that to grow. A state is never empty, so an empty one marks a removed key.
     bytes: Box<[u8]>,
-    key_len: u32,
+    len: u32,
+    key_len: u16,
     /// Newer than what the store has.
     dirty: bool,
 }
 
 impl Slot {
-    fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len as usize]
+    fn new(hash: KeyHash, key: &[u8], state: &[u8], spare_bytes: usize) -> Self {
+        let len = key.len() + state.len();
+        let mut bytes = Vec::with_capacity((len + spare_bytes).next_multiple_of(16));
+        [key, state].into_iter().for_each(|part| bytes.extend_from_slice(part));
+        bytes.resize(bytes.capacity(), 0);
+        Self { hash, bytes: bytes.into(), len: len as u32, key_len: key.len() as u16, dirty: true }
     }
 
+    #[inline]
+    fn has(&self, key: &[u8], hash: KeyHash) -> bool {
+        self.hash.0 == hash.0 && self.key() == key
+    }
+
+    #[inline]
+    fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_len.into()]
+    }
+
+    #[inline]
     fn state(&self) -> &[u8] {
-        &self.bytes[self.key_len as usize..]
+        &self.bytes[self.key_len.into()..self.len as usize]
+    }
+
+    /// A state that has outgrown its place will probably change size again, so it gets more than it needs.
+    fn set(&mut self, key: &[u8], state: &[u8]) {
+        let len = key.len() + state.len();
+        if !(self.bytes.len() / 2..=self.bytes.len()).contains(&len) {
+            *self = Self::new(self.hash, key, state, state.len() / 3);
+            return;
+        }
+        self.bytes[key.len()..len].copy_from_slice(state);
+        (self.len, self.dirty) = (len as u32, true);
     }
 
     fn size_bytes(&self) -> usize {
@@ -47,8 +74,9 @@ pub(crate) struct Cache {
 
 impl Cache {
     /// The key's state, which is empty if it has been removed.
+    #[inline]
     pub fn get(&self, key: &[u8], hash: KeyHash) -> Option<&[u8]> {
-        self.slots.find(hash.0, |slot| slot.key() == key).map(Slot::state)
+        self.slots.find(hash.0, |slot| slot.has(key, hash)).map(Slot::state)
     }
 
     /// Brings these keys' states into the processor's cache. Each takes three trips to memory, one after the
@@ -57,7 +85,7 @@ impl Cache {
         const LINE_BYTES: usize = 64;
         let slots = hashes.filter_map(|hash| self.slots.find(hash.0, |slot| slot.hash.0 == hash.0));
         let touch = |slot: &Slot| {
-            let last = slot.bytes.len() - 1;
+            let last = slot.len as usize - 1;
             (0..4).fold(0, |sum, line| sum ^ slot.bytes[last.min(line * LINE_BYTES)])
         };
         std::hint::black_box(Vec::from_iter(slots).into_iter().fold(0, |sum, slot| sum ^ touch(slot)));
@@ -69,26 +97,19 @@ impl Cache {
             if index % EXPECTED_KEYS == 0 {
                 self.expect(ahead.by_ref().take(EXPECTED_KEYS));
             }
-            let fresh =
-                || Slot { hash, bytes: [key, state].concat().into(), key_len: key.len() as u32, dirty: true };
-            match self.slots.entry(hash.0, |slot| slot.key() == key, |slot| slot.hash.0) {
+            match self.slots.entry(hash.0, |slot| slot.has(key, hash), |slot| slot.hash.0) {
                 Entry::Vacant(entry) => {
-                    self.size_bytes += entry.insert(fresh()).get().size_bytes();
+                    self.size_bytes += entry.insert(Slot::new(hash, key, state, 0)).get().size_bytes();
                     if let Some(ordered) = &mut self.ordered {
                         ordered.insert(key.into());
                         self.size_bytes += key.len() + SLOT_OVERHEAD_BYTES;
                     }
                 }
-                Entry::Occupied(mut entry) => match entry.get_mut() {
-                    slot if slot.state().len() == state.len() => {
-                        slot.bytes[key.len()..].copy_from_slice(state);
-                        slot.dirty = true;
-                    }
-                    slot => {
-                        self.size_bytes = self.size_bytes + state.len() - slot.state().len();
-                        *slot = fresh();
-                    }
-                },
+                Entry::Occupied(mut entry) => {
+                    self.size_bytes -= entry.get().size_bytes();
+                    entry.get_mut().set(key, state);
+                    self.size_bytes += entry.get().size_bytes();
+                }
             }
             self.has_dirty = true;
         }

@@ -55,7 +55,7 @@ impl KeyState {
         generation_path: PathBuf,
         memory_bytes: usize,
     ) -> Result<Arc<Self>> {
-        let (required, block_cache_bytes) = (record::read(&*disk, &generation_path)?, memory_bytes / 8);
+        let (required, block_cache_bytes) = (record::read(&*disk, &generation_path)?, memory_bytes / 4);
         let mut store = Store::open(folder, block_cache_bytes)?;
         let rebuilding = store.generation()? < required;
         if rebuilding {

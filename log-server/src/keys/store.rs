@@ -2,8 +2,11 @@
 
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, Slice};
+use fjall::compaction::Leveled;
+use fjall::config::{BlockSizePolicy, CompressionPolicy, PartitioningPolicy, RestartIntervalPolicy};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
 use lough_common::{Error, Result, TableId};
 
 /// Sorts after every row, as an ingestion needs it to.
@@ -33,7 +36,7 @@ impl Store {
                 .worker_threads(1)
                 .max_cached_files(Some(128))
                 .open()?;
-            let keyspace = database.keyspace("rows", KeyspaceCreateOptions::default)?;
+            let keyspace = database.keyspace("rows", options)?;
             Ok(Self { keyspace, _database: database, folder: folder.into() })
         };
         open().map_err(|error| failure(folder, error))
@@ -78,6 +81,19 @@ impl Store {
     fn failed(&self, error: fjall::Error) -> Error {
         failure(&self.folder, error)
     }
+}
+
+/// For reads of single keys. A filter or an index in one piece can be larger than the block cache will keep, and
+/// is then read whole for every key.
+fn options() -> KeyspaceCreateOptions {
+    KeyspaceCreateOptions::default()
+        .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+        .index_block_partitioning_policy(PartitioningPolicy::all(true))
+        // Every flush spans all keys, so each run that waits for compaction costs every read a probe.
+        .compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(2)))
+        .data_block_restart_interval_policy(RestartIntervalPolicy::all(4))
+        .data_block_size_policy(BlockSizePolicy::all(2 << 10))
+        .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
 }
 
 fn failure(folder: &Path, error: fjall::Error) -> Error {

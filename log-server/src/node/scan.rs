@@ -36,7 +36,8 @@ pub(super) struct Scan {
 
 impl Scan {
     pub fn new(open: Arc<OpenTable>, ranges: Vec<BucketRange>, content: Content) -> Result<Self> {
-        if matches!(&content, Content::Columns(columns) if columns.len() > limits::FIELDS) {
+        if matches!(&content, Content::Columns(columns) | Content::NewRows(columns) if columns.len() > limits::FIELDS)
+        {
             return Err(Error::invalid("a read names too many columns"));
         }
         let (mut holds, mut seen, mut stretches) = (open.holds.lock(), HashSet::new(), Vec::new());

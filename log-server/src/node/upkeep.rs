@@ -50,7 +50,11 @@ impl Core {
         loop {
             let checkpointed = self.upkeep.checkpointed.notified();
             let (journal_bytes, fullness) = (self.journal.live_bytes(), self.tables.keys.fullness());
-            if journal_bytes >= self.config.checkpoint_bytes || fullness >= 1.0 {
+            // A checkpoint may have to write out the whole key cache, so a large one waits for more journal.
+            let least_bytes = self.config.checkpoint_bytes;
+            let due_bytes =
+                (2 * self.tables.keys.size_bytes() as u64).clamp(least_bytes, least_bytes.saturating_mul(2));
+            if journal_bytes >= due_bytes || fullness >= 1.0 {
                 self.upkeep.wanted.notify_one();
             }
             if journal_bytes < JOURNAL_SLACK * self.config.checkpoint_bytes.max(1 << 20)

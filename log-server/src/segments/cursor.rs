@@ -66,6 +66,9 @@ impl Cursor {
                 let batch = match (content, batch.header.kind == BatchKind::Hidden) {
                     (Content::Rows, false) | (Content::Hidden, true) => batch,
                     (Content::Columns(columns), false) => batch.prune(columns),
+                    (Content::NewRows(columns), false) => {
+                        batch.new_rows(columns).map_err(|error| segment.damaged_at(position, error))?
+                    }
                     _ => batch.emptied(),
                 };
                 if !(batch.header.base_offset..batch.header.end_offset()).contains(&self.next) {

@@ -15,8 +15,6 @@ use super::{Append, TransactionId};
 use crate::keys::KeyReader;
 use crate::tables::{Bucket, Layout, Receipt};
 
-/// The uncompressed size of a changelog's batches.
-const CHANGELOG_BATCH_BYTES: usize = 1 << 20;
 /// The changelog at which the merge of a staged batch stops, and leaves the rest for the next entry. Its
 /// rehearsal stops at the same rows, and so makes the very same changes.
 pub(super) const MERGE_STEP_BYTES: usize = 16 << 20;
@@ -153,18 +151,10 @@ impl Sequencer<'_> {
         merged: Option<Merged>,
         staged: Option<MergedPart>,
     ) -> Result<Arc<Append>> {
-        let (Layout { table, merger, write_columns, .. }, written) = (self.layout, batch.header);
-        let encode = |(kind, changes): (BatchKind, Changes)| {
-            let header = Header { kind, schema: table.schema.id(), ..written };
-            Batch::encode(header, &changes, write_columns, table.options.compression)
-        };
+        let (Layout { table, merger, .. }, written) = (self.layout, batch.header);
         let mut batches = match &merged {
             None => vec![batch],
-            Some(merged) => merger
-                .log_entries(merged, CHANGELOG_BATCH_BYTES)?
-                .into_iter()
-                .map(encode)
-                .collect::<Result<_>>()?,
+            Some(merged) => merger.batches(merged, &batch)?,
         };
         let (mut end, timestamp_ms, leader_epoch) = (tail.end, tail.timestamp_ms, self.leader_epoch);
         for Batch { header, .. } in &mut batches {

@@ -12,7 +12,7 @@ use lough_common::Result;
 use super::tail::Tail;
 use super::{Origin, TableRead};
 use crate::data_file::{Shape, read_files};
-use crate::log_rows::{Log, Stretch};
+use crate::log_rows::{Log, Stretch, Wanted};
 use crate::offload::read_ahead;
 use crate::paimon::{DataFile, LakeBucket};
 use crate::{Batches, lsm};
@@ -93,7 +93,7 @@ impl Split {
             Part::File(bucket, file) => as_stored(origin, bucket, vec![file.clone()], columns),
             Part::Log(log, stretch) => {
                 let shape = Shape::plain(&origin.table, &[columns, log.filter_columns()].concat());
-                project(read_ahead(log.rows(&[*stretch], &shape, 0)), &shape, columns)
+                project(read_ahead(log.rows(&[*stretch], &shape, Wanted::Every, 0)), &shape, columns)
             }
             Part::Keys { bucket, files, tail } => {
                 let rows =

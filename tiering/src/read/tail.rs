@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use super::Origin;
 use crate::Batches;
 use crate::data_file::Shape;
-use crate::log_rows::{Log, Stretch};
+use crate::log_rows::{Log, Stretch, Wanted};
 use crate::lsm::Fold;
 use crate::offload::read_ahead;
 use crate::paimon::{LakeBucket, Partition};
@@ -69,7 +69,7 @@ impl Tail {
 
     async fn fold(&self, shape: &Arc<Shape>) -> Result<Shares> {
         let (mut changes, mut fold) =
-            (read_ahead(self.log.rows(&self.stretches, shape, 0)), Fold::new(shape.clone()));
+            (read_ahead(self.log.rows(&self.stretches, shape, Wanted::Newest, 0)), Fold::new(shape.clone()));
         while let Some(rows) = changes.try_next().await? {
             fold.push(rows).await?;
         }

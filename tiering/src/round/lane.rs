@@ -1,4 +1,4 @@
-//! One writer's part of a round. It reads its log once, and holds a bounded amount of it.
+//! One writer's part of a round. It holds a bounded amount of its log.
 
 use std::mem::take;
 

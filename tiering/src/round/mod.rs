@@ -13,7 +13,7 @@ use lough_common::{Result, Table};
 pub(crate) use self::lane::Lane;
 use crate::data_file::Shape;
 use crate::hidden;
-use crate::log_rows::{Log, Stretch, untiered};
+use crate::log_rows::{Log, Stretch, Wanted, untiered};
 use crate::offload::read_ahead;
 use crate::paimon::{Draft, Edit, Partition, Spread, Spreads, Version};
 use crate::scatter::Router;
@@ -51,9 +51,11 @@ pub(crate) async fn write(
     let router = Router { spreads: version.spreads.clone(), initial: Spread::initial(table) };
     let log = Log::new(client, table, view);
     let shape = Shape::whole(table);
+    let wanted =
+        if table.options.changelog_files || !table.is_keyed() { Wanted::Every } else { Wanted::Newest };
     let first_sequence = view.start.iter().map(|offset| offset.0 as i64).sum();
     let lanes = slots.run(lanes(table, &router, &stretches, first_sequence), |lane| {
-        let changes = read_ahead(log.rows(&lane.stretches, &shape, lane.sequence));
+        let changes = read_ahead(log.rows(&lane.stretches, &shape, wanted, lane.sequence));
         lane.write(draft, &router, changes)
     });
     let mut edit = settle(slots, draft, &router, &version.indexes, &version.files, lanes.await?).await?;
