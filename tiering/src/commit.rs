@@ -10,7 +10,7 @@ use lough_client::Client;
 use lough_common::wire::{LakeSnapshot, LakeState, LogPosition, Reservation};
 use lough_common::{Error, ErrorKind, Result, SnapshotId, Table};
 
-use crate::paimon::{CommitKind, Draft, Edit, Files, Folder, Spreads, Version};
+use crate::paimon::{CommitKind, Draft, Edit, Files, Folder, Indexes, Spreads, Version};
 
 /// How often a commit is built again because another took its snapshot id.
 const ATTEMPTS: usize = 32;
@@ -26,6 +26,8 @@ pub(crate) struct Basis {
     pub files: Files,
     /// How the edit takes partitions to be spread, if the lake has them.
     pub spreads: Spreads,
+    /// For a round, the hash indexes that it has built on. They go when their partition is dropped.
+    pub indexes: Option<Arc<Indexes>>,
 }
 
 impl Basis {
@@ -39,11 +41,12 @@ impl Basis {
         let keeps_spreads = (self.spreads.iter()).all(|(partition, planned)| {
             version.spreads.get(partition).is_none_or(|spread| spread == planned)
         });
+        let keeps_indexes = self.indexes.as_ref().is_none_or(|planned| *planned == version.indexes);
         let position = match &self.log {
             Some((from, to)) => (*from == committed).then(|| to.clone()),
             None => committed,
         };
-        position.filter(|_| keeps_files && keeps_spreads)
+        position.filter(|_| keeps_files && keeps_spreads && keeps_indexes)
     }
 }
 

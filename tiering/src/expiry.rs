@@ -41,7 +41,7 @@ pub(crate) async fn expire(client: &Client, warehouse: &Warehouse, table: &Arc<T
     let partitions = Partition::to_rows(table, last_writes.keys())?;
     let times = match table.options.expire_by_update_time {
         true => last_writes.into_values().map(Some).collect(),
-        false => PartitionClock::new(table)?.times(&partitions)?,
+        false => PartitionClock::new(table)?.times(&partitions),
     };
     let is_expired = times.into_iter().map(|time| Some(time.is_some_and(|time| time < expired_ms)));
     let expired = filter_record_batch(&partitions, &is_expired.collect::<BooleanArray>())?;

@@ -39,7 +39,9 @@ pub(crate) async fn settle(
         if draft.table.is_keyed() {
             // Readers merge all of a snapshot's runs at once, so a long round must not leave hundreds.
             let destination = Destination { draft, bucket: bucket.clone(), level: 0, source: Source::Append };
-            files = lsm::narrow(&destination, lsm::runs(lsm::spans(&draft.table, &files)?)).await?.concat();
+            if lsm::runs(lsm::spans(&draft.table, &files)?).len() > lsm::MAX_MERGED_RUNS {
+                files = lsm::narrow(&destination, by_age(&draft.table, &files)?).await?.concat();
+            }
         }
         let Spread::Growing(_) = router.spread(&bucket.partition) else { return Ok((bucket, files, None)) };
         let old = indexes.get(&bucket);
@@ -59,6 +61,18 @@ pub(crate) async fn settle(
         }
     }
     Ok(edit)
+}
+
+/// Files, given by rising first sequence number, as runs from the newest to the oldest. Those whose numbers
+/// overlap stay together, or a merge could give a file an old row and a number above that row's successor.
+fn by_age(table: &Table, files: &[Arc<DataFile>]) -> Result<Vec<lsm::Run>> {
+    let mut reach = i64::MIN;
+    let together = files.chunk_by(move |earlier, later| {
+        reach = reach.max(earlier.max_sequence);
+        later.min_sequence <= reach
+    });
+    let runs = together.map(|files| Ok(lsm::runs(lsm::spans(table, files)?)));
+    Ok(runs.collect::<Result<Vec<_>>>()?.into_iter().rev().flatten().collect())
 }
 
 /// Gives a bucket's changelog files the key range of its new data files, which have the same keys.

@@ -67,7 +67,13 @@ impl Worker {
                 // Until the log is tiered too, the drop has to stay in view, for the rows that are there.
                 let to = from.clone().filter(|_| has_rows).unwrap_or_else(|| view.end.clone());
                 let (files, spreads) = (removal.removed.clone(), version.spreads.as_ref().clone());
-                let basis = Basis { kind: CommitKind::Overwrite, log: Some((from, to)), files, spreads };
+                let basis = Basis {
+                    kind: CommitKind::Overwrite,
+                    log: Some((from, to)),
+                    files,
+                    spreads,
+                    indexes: None,
+                };
                 (Ok(Some((removal, basis))), !has_rows)
             };
             match self.commit(&draft, work, started).await? {
@@ -117,7 +123,13 @@ impl Worker {
             let added = self.tiering.slots.run(steps, |(bucket, step)| async move {
                 step.run(draft, &bucket).await.map(|files| (bucket, files))
             });
-            let basis = Basis { kind: CommitKind::Compact, log: None, files, spreads: Default::default() };
+            let basis = Basis {
+                kind: CommitKind::Compact,
+                log: None,
+                files,
+                spreads: Default::default(),
+                indexes: None,
+            };
             let edit = |added| Some((Edit { removed, added: by_bucket(added), ..Edit::default() }, basis));
             if let Some(id) = self.commit(draft, added.await.map(edit), started).await? {
                 last_commit = Some((id, version.offsets));
@@ -149,8 +161,8 @@ impl Worker {
         if lacks_changelog && client.refresh(table).await?.options.changelog_files {
             return Ok(None);
         }
-        let log = Some((from, view.end.clone()));
-        Ok(Some((edit, Basis { kind: CommitKind::Append, log, files: Files::new(), spreads })))
+        let (log, indexes) = (Some((from, view.end.clone())), Some(version.indexes.clone()));
+        Ok(Some((edit, Basis { kind: CommitKind::Append, log, files: Files::new(), spreads, indexes })))
     }
 
     /// No round may be under way, since it would write to the old buckets, and no compaction either.
@@ -162,6 +174,8 @@ impl Worker {
             if Respread::plan(&table, &version).is_none() {
                 return Ok(last_commit);
             }
+            // Rounds go on while a compaction that is under way comes to its end.
+            drop(turns.take(Turn::Compaction(id)).await);
             let _turns = (turns.take(Turn::Append(id)).await, turns.take(Turn::Compaction(id)).await);
             let (started, (state, version, table)) = (Instant::now(), self.newest().await?);
             let (Some(plan), Some(last)) = (Respread::plan(&table, &version), state.committed) else {
@@ -170,7 +184,13 @@ impl Worker {
             let draft = Draft::new(&self.committer.folder, &table);
             let edit = plan.run(&self.tiering.slots, &draft, &version.indexes).await;
             let log = Some((Some(last.position.clone()), last.position));
-            let basis = Basis { kind: CommitKind::Compact, log, files: plan.files, spreads: plan.from };
+            let basis = Basis {
+                kind: CommitKind::Compact,
+                log,
+                files: plan.files,
+                spreads: plan.from,
+                indexes: None,
+            };
             last_commit =
                 self.commit(&draft, edit.map(|edit| Some((edit, basis))), started).await?.or(last_commit);
         }

@@ -1,8 +1,7 @@
 //! The time that a partition's values spell.
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::DataType as Arrow;
+use arrow::array::{Array, RecordBatch};
+use arrow::util::display::array_value_to_string;
 use chrono::format::{Parsed, StrftimeItems, parse};
 
 use crate::{Error, Result, Table};
@@ -42,21 +41,19 @@ impl PartitionClock {
     }
 
     /// For each row of the partition columns, its time in milliseconds, if it spells one.
-    pub fn times(&self, partitions: &RecordBatch) -> Result<Vec<Option<i64>>> {
-        let columns = partitions.columns().iter().map(|column| cast(column, &Arrow::Utf8));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    pub fn times(&self, partitions: &RecordBatch) -> Vec<Option<i64>> {
         let time = |row: usize| {
             let texts = self.pattern.iter().map(|piece| match piece {
-                Piece::Text(text) => Some(text.as_str()),
+                Piece::Text(text) => Some(text.clone()),
                 Piece::Value(column) => {
-                    let column = columns.get(*column)?.as_string::<i32>();
-                    column.is_valid(row).then(|| column.value(row))
+                    let column = partitions.columns().get(*column).filter(|column| column.is_valid(row))?;
+                    array_value_to_string(column, row).ok()
                 }
             });
             let text: String = texts.collect::<Option<_>>()?;
             self.formats.iter().find_map(|format| time_ms(&text, format))
         };
-        Ok((0..partitions.num_rows()).map(time).collect())
+        (0..partitions.num_rows()).map(time).collect()
     }
 }
 
@@ -140,7 +137,7 @@ mod tests {
         let table = Table::new(TableId(1), TableName::new("db", "t"), definition, 0)?;
         let column = |value| Arc::new(StringArray::from(vec![value])) as ArrayRef;
         let values = RecordBatch::try_from_iter([("d", column(day)), ("dh", column(Some(hour)))])?;
-        Ok(PartitionClock::new(&table)?.times(&values)?[0])
+        Ok(PartitionClock::new(&table)?.times(&values)[0])
     }
 
     #[test]

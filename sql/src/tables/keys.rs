@@ -18,6 +18,7 @@ use crate::failure::Result;
 
 /// Past this many keys, listing them costs more than it is likely to save.
 const MOST_KEYS: usize = 65_536;
+const MOST_BYTES: usize = 32 << 20;
 
 /// A value for some of the key's columns. The others may have any.
 type Choice = Vec<Option<ScalarValue>>;
@@ -48,6 +49,10 @@ fn prefix_width(choices: &[Choice]) -> usize {
     choices.iter().map(width).min().unwrap_or(usize::MAX)
 }
 
+fn size_bytes(choice: &Choice) -> usize {
+    choice.iter().flatten().map(ScalarValue::size).sum()
+}
+
 fn fixes_nothing(choice: &Choice) -> bool {
     choice.iter().all(Option::is_none)
 }
@@ -57,7 +62,10 @@ fn both(left: Vec<Choice>, right: Vec<Choice>) -> Vec<Choice> {
     if right.first().is_some_and(fixes_nothing) {
         return left;
     }
-    if left.len().saturating_mul(right.len()) > MOST_KEYS {
+    let copied_bytes = |part: &[Choice], times: usize| times * part.iter().map(size_bytes).sum::<usize>();
+    if left.len() * right.len() > MOST_KEYS
+        || copied_bytes(&left, right.len()) + copied_bytes(&right, left.len()) > MOST_BYTES
+    {
         return std::cmp::max_by_key(left, right, |choices| (prefix_width(choices), Reverse(choices.len())));
     }
     let join = |left: &Choice, right: &Choice| -> Option<Choice> {
@@ -101,9 +109,10 @@ impl Key {
 
     /// The choices of conditions that are joined by `OR`.
     fn either(&self, alternatives: impl Iterator<Item = Vec<Choice>>) -> Vec<Choice> {
-        let mut choices = Vec::new();
+        let (mut choices, mut bytes) = (Vec::new(), 0);
         for choice in alternatives.flatten() {
-            if fixes_nothing(&choice) || choices.len() == MOST_KEYS {
+            bytes += size_bytes(&choice);
+            if fixes_nothing(&choice) || choices.len() == MOST_KEYS || bytes > MOST_BYTES {
                 return self.any();
             }
             choices.push(choice);
@@ -212,6 +221,12 @@ mod tests {
         }
         assert_eq!(keys(&[col("id").eq(lit(1))]), None);
         assert_eq!(keys(&[city("Cork").or(col("id").eq(lit(1)))]), None);
+    }
+
+    #[test]
+    fn a_long_value_is_not_copied_for_each_of_many_keys() {
+        let (long, ids) = ("x".repeat(1 << 20), col("id").in_list((0..100).map(lit).collect(), false));
+        assert_eq!(keys(&[city(&long), ids]).unwrap(), [long]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, Date32Array, RecordBatch};
 use lough_client::{ErrorKind, Table};
 use lough_tiering::partition_names;
 
@@ -140,4 +140,34 @@ async fn by_update_time_a_partition_expires_once_lake_and_log_are_both_old() {
 
     let unset = fixture.tiering.expire_partitions(&table.name, &BTreeMap::new()).await;
     assert_eq!(unset.unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_date_beyond_the_calendar_keeps_no_other_partition_from_expiring() {
+    let fixture = Fixture::start().await;
+    let table = fixture
+        .create("t", "(day DATE, v INT) PARTITIONED BY (day) WITH ('partition.expiration-time' = '1d')")
+        .await;
+    let days: ArrayRef = Arc::new(Date32Array::from(vec![1, 1_800_000_000]));
+    crate::pairs::write(&fixture.client, &table, RecordBatch::try_from_iter([("day", days)]).unwrap())
+        .await
+        .unwrap();
+    fixture.sql("CALL sys.expire_partitions('db.t')").await;
+    assert_eq!(fixture.sql("SHOW PARTITIONS db.t").await, ["day=1800000000"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_round_is_refused_if_the_dynamic_buckets_that_it_wrote_to_have_been_removed() {
+    let fixture = Fixture::start().await;
+    let table = fixture.create("t", &format!("{KEYED} WITH ('dynamic-bucket.initial-buckets' = '2')")).await;
+    let insert = "INSERT INTO db.t SELECT 'a', value FROM generate_series(1, 20)";
+    fixture.sql(&format!("{insert}; CALL sys.tier('db.t'); {insert}")).await;
+    let resume_stale = paused_worker(&fixture, &table, "data-").await;
+    drop_partition(&fixture, &table, Some("a")).await;
+    fixture.sql("INSERT INTO db.t VALUES ('b', 1)").await;
+    // This one has committed the removal by the time that it writes a row.
+    let resume_fresh = paused_worker(&fixture, &table, "data-").await;
+    resume_stale().await.unwrap();
+    resume_fresh().await.unwrap();
+    assert_eq!(rows(&offline(&fixture, &table).await).await, ["b,1"]);
 }

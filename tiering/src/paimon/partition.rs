@@ -100,7 +100,10 @@ pub fn partition_names(partitions: &RecordBatch) -> Result<StringArray> {
     let name = |row| {
         let mut parts = Vec::new();
         for (field, column) in partitions.schema_ref().fields().iter().zip(partitions.columns()) {
-            let value = match escape(&array_value_to_string(column, row)?) {
+            // A date or a time that is beyond the calendar goes by its number.
+            let number =
+                |_| array_value_to_string(&arrow::compute::cast(&column.slice(row, 1), &Arrow::Int64)?, 0);
+            let value = match escape(&array_value_to_string(column, row).or_else(number)?) {
                 _ if column.is_null(row) => DEFAULT_NAME.into(),
                 value if value == DEFAULT_NAME => value.replacen('_', "%5F", 1),
                 value => value,
