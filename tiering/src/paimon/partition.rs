@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType as Arrow, Int32Type, Int64Type, TimeUnit};
 use arrow::temporal_conversions::{
     timestamp_ms_to_datetime, timestamp_ns_to_datetime, timestamp_us_to_datetime,
 };
-use arrow::util::display::array_value_to_string;
+use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 use bytes::Bytes;
 use lough_common::binary_row::BinaryRows;
 use lough_common::{Error, Result, Table};
@@ -97,13 +97,14 @@ impl Partitioner {
 /// Names each row of some partition columns, as in `day=2027-01-02/city=Cork`. Characters are escaped
 /// as in Paimon's folders, null is `__DEFAULT_PARTITION__`, and no two partitions share a name.
 pub fn partition_names(partitions: &RecordBatch) -> Result<StringArray> {
+    let strict = FormatOptions::new().with_display_error(false);
+    let text = |column: &dyn Array, row| ArrayFormatter::try_new(column, &strict)?.value(row).try_to_string();
     let name = |row| {
         let mut parts = Vec::new();
         for (field, column) in partitions.schema_ref().fields().iter().zip(partitions.columns()) {
             // A date or a time that is beyond the calendar goes by its number.
-            let number =
-                |_| array_value_to_string(&arrow::compute::cast(&column.slice(row, 1), &Arrow::Int64)?, 0);
-            let value = match escape(&array_value_to_string(column, row).or_else(number)?) {
+            let number = |_| text(&arrow::compute::cast(&column.slice(row, 1), &Arrow::Int64)?, 0);
+            let value = match escape(&text(column, row).or_else(number)?) {
                 _ if column.is_null(row) => DEFAULT_NAME.into(),
                 value if value == DEFAULT_NAME => value.replacen('_', "%5F", 1),
                 value => value,
