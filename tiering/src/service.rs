@@ -129,7 +129,7 @@ async fn publish(tiering: &Tiering, id: TableId, name: &TableName) -> Result<Arc
     let worker = tiering.worker(table.clone());
     let published = async {
         worker.prepare().await?;
-        worker.committer.publish_schemas(&table).await
+        worker.publish_schemas(&table).await
     };
     worker.explain(published.await).await?;
     Ok(table)

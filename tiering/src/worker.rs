@@ -51,7 +51,7 @@ impl Worker {
             self.wait_for_overdue_compaction().await?;
             let (started, view) = (Instant::now(), client.view(table.id).await?);
             // A column that is added from here on is in none of this round's rows.
-            self.committer.publish_schemas(&view.table).await?;
+            self.publish_schemas(&view.table).await?;
             let has_rows = !untiered(&view).is_empty();
             if !has_rows && view.drops.is_empty() {
                 return Ok(last_commit);
@@ -61,7 +61,7 @@ impl Worker {
                 (Draft::new(folder, &view.table), view.lake.clone().map(|lake| lake.position));
             let removal = round::drop_partitions(&view, &version)?;
             let (work, is_last) = if removal.removed.is_empty() && removal.indexes.is_empty() {
-                (self.round(&draft, &view, &version, from).await, true)
+                (self.round(&draft, &view, &version, from).await.map(Some), true)
             } else {
                 // Paimon's readers expect a round to remove nothing, so this is a commit of its own.
                 // Until the log is tiered too, the drop has to stay in view, for the rows that are there.
@@ -138,6 +138,11 @@ impl Worker {
         Ok(last_commit.map(|(id, _)| id).or(respread))
     }
 
+    pub async fn publish_schemas(&self, table: &Table) -> Result<()> {
+        let _turn = self.tiering.turns.take(Turn::Schema(table.id)).await;
+        self.committer.publish_schemas(table).await
+    }
+
     /// Says plainly that the table is gone, where that is why some work failed.
     pub async fn explain<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_err() && self.committer.is_dropped().await {
@@ -146,23 +151,17 @@ impl Worker {
         result
     }
 
-    /// Gives `None` if the work has to be done again.
     async fn round(
         &self,
         draft: &Draft,
         view: &TableView,
         version: &Version,
         from: Option<LogPosition>,
-    ) -> Result<Option<(Edit, Basis)>> {
-        let (client, table) = (&self.committer.client, &view.table);
+    ) -> Result<(Edit, Basis)> {
+        let client = &self.committer.client;
         let (edit, spreads) = round::write(client, &self.tiering.slots, draft, view, version).await?;
-        // Once a schema promises changelog files, stream readers skip a snapshot that has none.
-        let lacks_changelog = table.is_keyed() && !table.options.changelog_files;
-        if lacks_changelog && client.refresh(table).await?.options.changelog_files {
-            return Ok(None);
-        }
         let (log, indexes) = (Some((from, view.end.clone())), Some(version.indexes.clone()));
-        Ok(Some((edit, Basis { kind: CommitKind::Append, log, files: Files::new(), spreads, indexes })))
+        Ok((edit, Basis { kind: CommitKind::Append, log, files: Files::new(), spreads, indexes }))
     }
 
     /// No round may be under way, since it would write to the old buckets, and no compaction either.
@@ -203,11 +202,11 @@ impl Worker {
         let version = self.committer.version(&state).await?;
         // Fetched after the version, so that no rewrite drops a column that a file has.
         let table = self.committer.client.refresh(&self.committer.table).await?;
-        self.committer.publish_schemas(&table).await?;
+        self.publish_schemas(&table).await?;
         Ok((state, version, table))
     }
 
-    /// Commits the outcome of some work on `draft`. What is not committed is removed.
+    /// Commits the outcome of some work on `draft`. What is not committed is removed, and gives `None`.
     async fn commit(
         &self,
         draft: &Draft,
@@ -216,6 +215,14 @@ impl Worker {
     ) -> Result<Option<SnapshotId>> {
         let result = async {
             let Some((edit, basis)) = work? else { return Ok(None) };
+            // Once a schema promises changelog files, stream readers skip a snapshot that has none.
+            let (table, mut _no_new_schema) = (&draft.table, None);
+            if basis.kind == CommitKind::Append && table.is_keyed() && !table.options.changelog_files {
+                _no_new_schema = Some(self.tiering.turns.take(Turn::Schema(table.id)).await);
+                if self.committer.client.refresh(table).await?.options.changelog_files {
+                    return Ok(None);
+                }
+            }
             let Some(snapshot) = self.committer.commit(draft, &edit, &basis).await? else { return Ok(None) };
             telemetry::committed(&draft.table, basis.kind, started.elapsed());
             tracing::debug!(table = %draft.table.name, %snapshot, kind = ?basis.kind, "committed");

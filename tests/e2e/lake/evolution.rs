@@ -1,4 +1,9 @@
+use std::time::Duration;
+
+use lough_tiering::Tiering;
+
 use super::{folder, offline, rows, run_service, union};
+use crate::faulty_store::{Fault, FaultyStore};
 use crate::fixture::{Fixture, eventually, files};
 use crate::pairs::{KEYED, pairs};
 
@@ -75,4 +80,27 @@ async fn a_new_schema_is_published_without_a_round_and_its_options_take_effect()
 
     fixture.sql("ALTER TABLE db.t SET ('table.datalake.freshness' = '10ms')").await;
     eventually("the rows are tiered", async || fixture.lake(&table).await == pairs(0..3, "v")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_schema_that_promises_changelog_files_waits_for_a_commit_that_has_none() {
+    let fixture = Fixture::start().await;
+    let table = fixture.create("t", KEYED).await;
+    fixture.write(&table, &pairs(0..3, "v")).await;
+    let (store, warehouse) = FaultyStore::over(&fixture.site.warehouse, Fault::Pause("manifest/"));
+    let tiering = Tiering::new(fixture.client.clone(), warehouse);
+    let schema = folder(&fixture, &table).join("schema/schema-1");
+
+    let alteration = async {
+        store.paused.notified().await;
+        fixture.sql("ALTER TABLE db.t SET ('changelog-producer' = 'input')").await;
+        let mut compaction = std::pin::pin!(tiering.compact(&table.name));
+        assert!(tokio::time::timeout(Duration::from_millis(200), &mut compaction).await.is_err());
+        assert!(!schema.exists());
+        store.resume.notify_one();
+        compaction.await.unwrap();
+    };
+    tokio::join!(tiering.tier(&table.name), alteration).0.unwrap();
+    assert!(schema.exists());
+    assert_eq!(fixture.lake(&table).await, pairs(0..3, "v"));
 }
