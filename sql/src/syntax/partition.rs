@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast::{Expr, Value};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use percent_encoding::percent_decode_str;
 
 use super::tokens;
 use super::tree::Walk;
@@ -38,20 +39,27 @@ pub fn parse_columns(parser: &mut Parser, walk: &mut Walk) -> Result<Vec<(String
     Ok(columns)
 }
 
-/// `column=value,...`, as the argument of a procedure.
+/// The argument of a procedure: Paimon's `a=1,b=2`, or `a=1/b=2` as `SHOW PARTITIONS` prints it. A value
+/// keeps its spaces, since those tell partitions apart.
 pub fn spec_of_text(text: &str) -> Result<PartitionSpec> {
-    let column = |pair: &str| {
-        let (name, value) = pair.split_once('=').ok_or_else(|| {
-            Failure::invalid(format!(
-                "'{text}' does not name a partition; write 'COLUMN=VALUE,COLUMN=VALUE', or for a value with a \
-                 comma use ALTER TABLE ... DROP PARTITION"
-            ))
-        })?;
-        let value = match value.trim() {
-            NULL_NAME => Value::Null,
-            value => Value::SingleQuotedString(value.into()),
-        };
-        Ok((name.trim().into(), Expr::value(value)))
+    let refused = || {
+        Failure::invalid(format!(
+            "'{text}' does not name a partition; write 'COLUMN=VALUE,COLUMN=VALUE', with %3D for = and %25 for % in a value"
+        ))
     };
-    text.split(',').map(column).collect()
+    let decode = |text| percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| refused());
+    let (mut spec, (mut name, mut rest)) = (PartitionSpec::new(), text.split_once('=').ok_or_else(refused)?);
+    loop {
+        let (value, next) = match rest.split_once('=') {
+            Some((between, rest)) => {
+                let (value, name) = between.rsplit_once([',', '/']).ok_or_else(refused)?;
+                (value, Some((name, rest)))
+            }
+            None => (rest, None),
+        };
+        let value = if value == NULL_NAME { Value::Null } else { Value::SingleQuotedString(decode(value)?) };
+        spec.push((decode(name.trim())?, Expr::value(value)));
+        let Some(next) = next else { return Ok(spec) };
+        (name, rest) = next;
+    }
 }

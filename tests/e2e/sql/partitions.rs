@@ -179,3 +179,19 @@ async fn an_update_moves_a_row_to_another_partition() {
         assert_eq!(rows.await, ["b,1,10"]);
     }
 }
+
+#[tokio::test]
+async fn a_listed_name_drops_that_partition_and_no_other() {
+    let values = ["a", "a ", " ", "", "/", "%2F", "x=1,q=2", "1,2", "__DEFAULT_PARTITION__", "é"];
+    let rows = values.map(|value| format!("('{value}', 1, 1)")).join(", ");
+    let shop = Shop::open(&format!(
+        "CREATE TABLE t (p STRING, q INT, n INT) PARTITIONED BY (p, q); INSERT INTO t VALUES (NULL, 1, 1), {rows}"
+    ))
+    .await;
+    let mut names = shop.rows("SHOW PARTITIONS t").await;
+    assert_eq!(names.len(), values.len() + 1);
+    while let Some(name) = names.pop() {
+        shop.summaries(&format!("CALL sys.drop_partition('t', '{}')", name.trim_matches('"'))).await;
+        assert_eq!(shop.rows("SHOW PARTITIONS t").await, names, "{name}");
+    }
+}
