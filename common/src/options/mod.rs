@@ -133,6 +133,8 @@ declare! {
         "Untiered log at which the table's writers wait for tiering.";
     file_format: () = "file.format", "parquet", values::only("parquet"),
         "The format of the lake's data files.";
+    file_compression: () = "file.compression", "zstd", values::only("zstd"),
+        "The compression of the lake's data files.";
     target_file_bytes: u64 = "target-file-size", "128mb", values::size_between(1 << 10, 16 << 30),
         "Size at which a lake file is closed and the next begun.";
     compaction_trigger: u32 = "num-sorted-run.compaction-trigger", "5", values::count_between(2, 64),

@@ -44,7 +44,7 @@ pub(crate) fn rehearse(
                 writes = writes.slice(merged.writes, writes.len() - merged.writes);
                 if overlay.size_bytes > memory_bytes {
                     return Err(Error::invalid(format!(
-                        "one write to {} changes more rows than the key cache holds; write fewer keys at a time",
+                        "one write to {} changes more rows than the key cache holds; raise key-cache, or send the rows through a producer or a pipe, which are not all-or-nothing",
                         layout.table.name
                     )));
                 }
