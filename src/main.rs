@@ -10,6 +10,7 @@ mod produce;
 mod serve;
 mod server;
 mod sql;
+mod stop;
 mod table_options;
 
 use std::io;

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::server::{self, Server, Settings};
+use crate::stop::Stop;
 
 /// Run a node
 ///
@@ -47,8 +47,7 @@ impl Args {
             ..file
         };
         server::start_logging(tracing::Level::INFO);
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut stop = Stop::listen()?;
         let server = Server::start(settings).await?;
         let profile = &server.profile;
         let http = profile.http.as_deref().unwrap_or_default();
@@ -61,8 +60,7 @@ impl Args {
         );
 
         let failure = tokio::select! {
-            _ = terminate.recv() => None,
-            _ = interrupt.recv() => None,
+            () = stop.asked() => None,
             cause = server.node.stopped() => Some(cause),
         };
         tracing::info!("stopping");

@@ -1,34 +1,16 @@
 //! Printing as a member of a group: only what standard output has taken is committed.
 
-use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use lough_client::Records;
 use lough_client::group::GroupConsumer;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::printer::Printer;
+use crate::stop::Stop;
 
 /// How long a write that is under way may take after a signal. Its reader may have stopped reading.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// SIGINT and SIGTERM.
-pub struct Stop([Signal; 2]);
-
-impl Stop {
-    pub fn listen() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn asked(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
 
 pub async fn print(mut consumer: GroupConsumer, printer: Printer, mut stop: Stop) -> Result<()> {
     let printed = print_until_stopped(&mut consumer, printer, &mut stop).await;

@@ -14,6 +14,7 @@ use self::from::From;
 use self::printer::{Printer, Selection};
 use crate::connect::ProfileArgs;
 use crate::output::FormatArgs;
+use crate::stop::Stop;
 
 /// How long the stream has to be quiet before what is buffered is shown.
 const QUIET: Duration = Duration::from_millis(2);
@@ -67,7 +68,7 @@ impl Args {
             }};
         }
         if let Some(group) = self.group {
-            let stop = group::Stop::listen()?;
+            let stop = Stop::listen()?;
             let consumer = open!(client.group_consumer(&table, group));
             let printer = Printer::new(self.format.stdout(), selection, consumer.schema())?;
             group::print(consumer, printer, stop).await

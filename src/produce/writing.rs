@@ -7,8 +7,9 @@ use indicatif::{HumanCount, ProgressBar};
 use lough_client::{Client, Producer, ProducerOptions};
 use lough_common::{Changes, Error, ErrorKind, Table};
 use lough_files::{Load, Titles};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
+
+use crate::stop::Stop;
 
 pub struct Writing<'a> {
     pub client: &'a Client,
@@ -115,11 +116,10 @@ impl Writing<'_> {
 
 /// Fails on SIGINT or SIGTERM, either of which must leave time to say what was written.
 async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut stop = Stop::listen()?;
     tokio::select! {
         outcome = work => outcome,
-        _ = interrupt.recv() => Err(anyhow!("interrupted")),
-        _ = terminate.recv() => Err(anyhow!("interrupted")),
+        () = stop.asked() => Err(anyhow!("interrupted")),
     }
 }
 

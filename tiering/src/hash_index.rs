@@ -4,6 +4,7 @@
 //! that takes the table over needs it to find each key's bucket. Paimon allows the hashes in any
 //! order; here they rise, so that an index of any size is extended in one pass.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use lough_common::{ErrorKind, Result};
 
 use crate::data_file::{Shape, read_files};
 use crate::offload::compute;
-use crate::paimon::{DataFile, Draft, Folder, IndexFile, LakeBucket};
+use crate::paimon::{DataFile, Draft, Edit, Folder, IndexFile, Indexes, LakeBucket};
 
 /// The hashes that are sorted in memory at once.
 const SORTED_HASHES: usize = if cfg!(test) { 100 } else { 8 << 20 };
@@ -60,11 +61,21 @@ async fn extend(
     add(draft, index, hashes).await
 }
 
-/// The index of a bucket that has no key yet.
-pub(crate) async fn empty(draft: &Draft) -> Result<IndexFile> {
-    let (name, path) = draft.new_file("index", Folder::index_file);
-    draft.folder.warehouse.write(&path, Bytes::new()).await?;
-    Ok(IndexFile { name, hash_count: 0 })
+/// Gives an empty index to each of these buckets that has none, either in `indexes` or from `edit`.
+pub(crate) async fn add_missing(
+    draft: &Draft,
+    buckets: BTreeSet<LakeBucket>,
+    indexes: &Indexes,
+    edit: &mut Edit,
+) -> Result<()> {
+    for bucket in buckets {
+        if !indexes.contains_key(&bucket) && !edit.indexes.contains_key(&bucket) {
+            let (name, path) = draft.new_file("index", Folder::index_file);
+            draft.folder.warehouse.write(&path, Bytes::new()).await?;
+            edit.indexes.insert(bucket, Some(IndexFile { name, hash_count: 0 }));
+        }
+    }
+    Ok(())
 }
 
 async fn add(draft: &Draft, old: Option<IndexFile>, mut hashes: Vec<i32>) -> Result<Option<IndexFile>> {

@@ -50,7 +50,7 @@ mod warehouse;
 mod worker;
 
 pub use log_rows::PartitionFilter;
-pub use paimon::partition_names;
+pub use paimon::{DEFAULT_PARTITION, partition_names};
 pub use read::{Split, TableRead, UnionSnapshots};
 pub use tiering::Tiering;
 pub use warehouse::Warehouse;

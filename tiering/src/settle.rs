@@ -55,11 +55,7 @@ pub(crate) async fn settle(
         edit.indexes.extend(index.map(|index| (bucket.clone(), Some(index))));
         edit.added.insert(bucket, files);
     }
-    for last in last_buckets {
-        if !indexes.contains_key(&last) && !edit.indexes.contains_key(&last) {
-            edit.indexes.insert(last, Some(hash_index::empty(draft).await?));
-        }
-    }
+    hash_index::add_missing(draft, last_buckets, indexes, &mut edit).await?;
     Ok(edit)
 }
 

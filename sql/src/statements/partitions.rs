@@ -72,7 +72,7 @@ pub fn partition_fields<'a, 'n>(
         if table.partition_key.contains(&column) {
             return Ok(&fields[column]);
         }
-        let key: Vec<&str> = table.partition_key.iter().map(|&column| &*fields[column].name).collect();
+        let key = table.schema.names(&table.partition_key);
         Err(Failure::invalid(match &key[..] {
             [] => format!("{} is not partitioned; leave out the partition", table.name),
             _ => format!(

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast::{Expr, Value};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use lough_tiering::DEFAULT_PARTITION;
 use percent_encoding::percent_decode_str;
 
 use super::tokens;
@@ -11,9 +12,6 @@ use crate::failure::{Failure, Result};
 
 /// Values for some or all of a table's partition columns.
 pub type PartitionSpec = Vec<(String, Expr)>;
-
-/// What Paimon calls the partition whose value is null.
-const NULL_NAME: &str = "__DEFAULT_PARTITION__";
 
 /// `(column = value, ...)`.
 pub fn parse_spec(parser: &mut Parser, walk: &mut Walk) -> Result<PartitionSpec> {
@@ -57,7 +55,8 @@ pub fn spec_of_text(text: &str) -> Result<PartitionSpec> {
             }
             None => (rest, None),
         };
-        let value = if value == NULL_NAME { Value::Null } else { Value::SingleQuotedString(decode(value)?) };
+        let value =
+            if value == DEFAULT_PARTITION { Value::Null } else { Value::SingleQuotedString(decode(value)?) };
         spec.push((decode(name.trim())?, Expr::value(value)));
         let Some(next) = next else { return Ok(spec) };
         (name, rest) = next;

@@ -70,11 +70,9 @@ impl Respread {
         let (void, kept): (Indexes, Indexes) =
             indexes.clone().into_iter().partition(|(bucket, _)| self.moves(bucket));
         let mut edit = settle(slots, draft, &router, &kept, &Files::new(), parts.await?).await?;
-        for last in self.to.iter().filter_map(|(partition, spread)| spread.counted_by(partition)) {
-            if !kept.contains_key(&last) && !edit.indexes.contains_key(&last) {
-                edit.indexes.insert(last, Some(hash_index::empty(draft).await?));
-            }
-        }
+        let last_buckets =
+            self.to.iter().filter_map(|(partition, spread)| spread.counted_by(partition)).collect();
+        hash_index::add_missing(draft, last_buckets, &kept, &mut edit).await?;
         void.into_keys().for_each(|bucket| _ = edit.indexes.entry(bucket).or_insert(None));
         Ok(Edit { removed: self.files.clone(), ..edit })
     }

@@ -19,7 +19,7 @@ pub(crate) use draft::Draft;
 pub(crate) use folder::Folder;
 pub(crate) use index_manifest::{IndexCache, IndexFile, Indexes};
 pub(crate) use manifest::{DataFile, ManifestCache, Source, Statistics};
-pub use partition::partition_names;
+pub use partition::{DEFAULT_PARTITION, partition_names};
 pub(crate) use partition::{Partition, Partitioner};
 pub(crate) use snapshot::{CommitKind, HiddenFile};
 pub(crate) use stored_row::{decode_row, encode_row};

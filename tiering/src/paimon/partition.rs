@@ -19,7 +19,8 @@ use lough_common::{Error, Result, Table};
 use super::decode_row;
 use super::stored_row::{EMPTY_ROW, with_arity};
 
-const DEFAULT_NAME: &str = "__DEFAULT_PARTITION__";
+/// What Paimon calls a partition value that is null.
+pub const DEFAULT_PARTITION: &str = "__DEFAULT_PARTITION__";
 /// What file systems allow a folder's name.
 const FOLDER_BYTES: usize = 255;
 /// Half of what they allow a path, so that there is room for the warehouse's and the file's names.
@@ -105,8 +106,8 @@ pub fn partition_names(partitions: &RecordBatch) -> Result<StringArray> {
             // A date or a time that is beyond the calendar goes by its number.
             let number = |_| text(&arrow::compute::cast(&column.slice(row, 1), &Arrow::Int64)?, 0);
             let value = match escape(&text(column, row).or_else(number)?) {
-                _ if column.is_null(row) => DEFAULT_NAME.into(),
-                value if value == DEFAULT_NAME => value.replacen('_', "%5F", 1),
+                _ if column.is_null(row) => DEFAULT_PARTITION.into(),
+                value if value == DEFAULT_PARTITION => value.replacen('_', "%5F", 1),
                 value => value,
             };
             parts.push(format!("{}={value}", escape(field.name())));
@@ -120,9 +121,9 @@ pub fn partition_names(partitions: &RecordBatch) -> Result<StringArray> {
 /// of days.
 fn folder_value(value: &ArrayRef) -> Result<Option<String>> {
     Ok(match value.data_type() {
-        _ if value.is_null(0) => Some(DEFAULT_NAME.into()),
+        _ if value.is_null(0) => Some(DEFAULT_PARTITION.into()),
         Arrow::Utf8 => match value.as_string::<i32>().value(0) {
-            text if text.chars().all(is_blank) => Some(DEFAULT_NAME.into()),
+            text if text.chars().all(is_blank) => Some(DEFAULT_PARTITION.into()),
             // Blank to Python or to Java 8, but not to the other readers.
             text if text.chars().all(|it| is_blank(it) || it.is_whitespace() || it == '\u{180e}') => None,
             text => Some(text.into()),
