@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::server::{self, Server, Settings};
+use crate::server::{self, KafkaSettings, Server, Settings};
 use crate::stop::Stop;
 
 /// Run a node
@@ -33,6 +33,8 @@ pub struct Args {
     /// Pick free ports, and keep them over restarts
     #[arg(long)]
     any_port: bool,
+    #[command(flatten)]
+    kafka: KafkaSettings,
 }
 
 impl Args {
@@ -44,17 +46,18 @@ impl Args {
             listen: self.listen.or(file.listen),
             http: self.http.or(file.http),
             any_port: self.any_port || file.any_port,
+            kafka: self.kafka.or(file.kafka),
             ..file
         };
         server::start_logging(tracing::Level::INFO);
         let mut stop = Stop::listen()?;
         let server = Server::start(settings).await?;
         let profile = &server.profile;
-        let http = profile.http.as_deref().unwrap_or_default();
+        let [kafka, http] = [&profile.kafka, &profile.http].map(|it| it.as_deref().unwrap_or_default());
         // A node goes on whether or not anybody reads its output.
         _ = writeln!(
             std::io::stdout(),
-            "ready server={} http={http} profile={}",
+            "ready server={} kafka={kafka} http={http} profile={}",
             profile.server,
             server.profile_path.display()
         );

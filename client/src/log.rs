@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use lough_common::batch::{Batch, BatchKind, Header};
 use lough_common::wire::{BucketRange, Content, Reply, Request, Seek};
-use lough_common::{BucketId, Changes, Error, FieldId, Offset, Projection, Result, Table};
+use lough_common::{BucketId, Changes, Error, FieldId, Offset, Projection, Result, Table, kafka};
 
 use crate::Client;
 use crate::conversation::expect_reply;
@@ -75,11 +75,15 @@ impl Client {
     ) -> Result<BoxStream<'static, Result<LogEvent>>> {
         let projection = table.schema.project(columns)?;
         let content = pruned_to(table, &projection).map_or(Content::Rows, Content::Columns);
-        let event = move |piece| match piece {
-            Piece::Table(table) => Ok(LogEvent::Altered(table)),
-            Piece::Batch(batch, wanted) => event(&batch, wanted, &projection),
+        let events = move |piece| match piece {
+            Piece::Table(table) => Ok(vec![LogEvent::Altered(table)]),
+            Piece::Batch(batch, wanted) if batch.header.kind == BatchKind::Kafka && batch.has_records() => {
+                topic_events(&batch, wanted, &projection)
+            }
+            Piece::Batch(batch, wanted) => event(&batch, wanted, &projection).map(|event| vec![event]),
         };
-        Ok(Box::pin(self.pieces(table, ranges, content).await?.and_then(move |piece| ready(event(piece)))))
+        let events = self.pieces(table, ranges, content).await?.and_then(move |piece| ready(events(piece)));
+        Ok(Box::pin(events.map_ok(|events| stream::iter(events.into_iter().map(Ok))).try_flatten()))
     }
 
     /// Like [`Client::read_log`], without the `-U` rows, for ranges that begin and end between batches. A
@@ -90,6 +94,9 @@ impl Client {
         ranges: Vec<BucketRange>,
         columns: &[usize],
     ) -> Result<LogStream> {
+        if table.is_topic() {
+            return self.read_log(table, ranges, columns).await;
+        }
         let projection = table.schema.project(columns)?;
         let content = Content::NewRows(projection.ids().to_vec());
         let rows = move |piece| {
@@ -162,6 +169,16 @@ enum Piece {
 pub(crate) fn pruned_to(table: &Table, projection: &Projection) -> Option<Vec<FieldId>> {
     let all = table.schema.fields().iter().map(|field| &field.id);
     (!all.eq(projection.ids())).then(|| projection.ids().to_vec())
+}
+
+/// Compaction leaves gaps between a topic's records, and after them.
+fn topic_events(batch: &Batch, wanted: Range<Offset>, columns: &Projection) -> Result<Vec<LogEvent>> {
+    let Header { bucket, timestamp_ms, .. } = batch.header;
+    let runs = kafka::runs(batch, wanted.clone(), columns)?;
+    let is_covered = runs.last().is_some_and(|(offset, rows)| offset.plus(rows.len()) == wanted.end);
+    let rows = |(offset, changes)| LogEvent::Rows(LogBatch { bucket, offset, timestamp_ms, changes });
+    let rest = (!is_covered).then_some(LogEvent::Skipped { bucket, next: wanted.end });
+    Ok(runs.into_iter().map(rows).chain(rest).collect())
 }
 
 fn event(batch: &Batch, wanted: Range<Offset>, columns: &Projection) -> Result<LogEvent> {

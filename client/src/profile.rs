@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub struct Profile {
     /// The QUIC address, as `host:port`.
     pub server: String,
+    /// The address for Kafka's clients, as `host:port`.
+    pub kafka: Option<String>,
     /// The HTTP address, as `host:port`.
     pub http: Option<String>,
     /// Where the lake is.

@@ -30,6 +30,10 @@ pub enum ErrorKind {
     Damaged,
     /// A fault in Lough.
     Internal,
+    /// A Kafka producer has been replaced by a newer one, or its transaction has timed out. Stop.
+    Fenced,
+    /// A Kafka producer's batch is not the one that comes next. Send that one first.
+    OutOfSequence,
 }
 
 /// A failure, with a message that names its cause.
@@ -58,7 +62,7 @@ impl Error {
     constructors!(
         invalid => Invalid, not_found => NotFound, already_exists => AlreadyExists, denied => Denied,
         conflict => Conflict, out_of_range => OutOfRange, busy => Busy, unavailable => Unavailable,
-        damaged => Damaged, internal => Internal
+        damaged => Damaged, internal => Internal, fenced => Fenced
     );
 
     /// What the caller should do.

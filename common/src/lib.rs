@@ -1,4 +1,4 @@
-//! What every part of Lough agrees on: tables and their types, the batch format, key encoding and
+//! What every part of Lough agrees on: tables and their types, the batch formats, key encoding and
 //! the bucket hash, merging, and the messages between a client and a node.
 //!
 //! Nothing here opens a socket or a file.
@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod binary_row;
 pub mod clock;
+pub mod kafka;
 pub mod limits;
 pub mod merge;
 pub mod options;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, limits};
+use crate::{Error, Result, kafka, limits};
 
 /// A table's database and its name there. Both are case-sensitive.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,6 +21,35 @@ impl TableName {
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
     }
+
+    /// Whether it names a topic of raw records.
+    pub fn is_topic(&self) -> bool {
+        self.database == kafka::DATABASE
+    }
+
+    /// Its name to Kafka's clients.
+    pub fn topic(&self) -> String {
+        if self.is_topic() { self.table.clone() } else { self.to_string() }
+    }
+
+    /// Checks both parts. A topic's name may also have dots, as in Kafka.
+    pub fn check(&self) -> Result<()> {
+        check_name("database", &self.database)?;
+        if !self.is_topic() {
+            return check_name("table", &self.table);
+        }
+        let name = &self.table;
+        if name.len() >= limits::NAME_BYTES
+            || name == "."
+            || name == ".."
+            || check_name("topic", &name.replace('.', "_")).is_err()
+        {
+            return Err(Error::invalid(format!(
+                "{name:?} is not a valid topic name; use 1 to 249 ASCII letters, digits, '.', '_' or '-'"
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl FromStr for TableName {
@@ -30,9 +59,8 @@ impl FromStr for TableName {
         let (database, table) = text.split_once('.').ok_or_else(|| {
             Error::invalid(format!("'{text}' does not name its database; write DATABASE.TABLE"))
         })?;
-        check_name("database", database)?;
-        check_name("table", table)?;
-        Ok(Self::new(database, table))
+        let name = Self::new(database, table);
+        name.check().map(|()| name)
     }
 }
 

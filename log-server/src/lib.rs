@@ -1,6 +1,6 @@
 //! The node of Lough: its catalog, log and key state, and the QUIC front end.
 //!
-//! Data flows one way. A front end (`quic`) translates to the node's operations (`node`). A write
+//! Data flows one way. A front end (`quic`, or Kafka's through [`broker`]) translates to the node's operations (`node`). A write
 //! goes to its bucket's `shard`, whose leader checks and merges it and proposes it (`consensus`).
 //! Once the `journal` has synced it, the shard applies it to `segments` and `keys`.
 //!
@@ -36,5 +36,5 @@ mod tables;
 
 pub use config::NodeConfig;
 pub use measurements::describe_metrics;
-pub use node::{Node, Principal};
+pub use node::{Node, Principal, broker};
 pub use quic::{Credentials, QuicServer};

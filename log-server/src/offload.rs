@@ -6,14 +6,12 @@ use lough_common::{Error, Result};
 const IN_PLACE_BYTES: usize = 256 << 10;
 
 /// Runs work that may block on a thread of its own.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
 /// Runs work on about `size_bytes` of data wherever it is cheapest.
-pub(crate) async fn by_size<T: Send + 'static>(
+pub async fn by_size<T: Send + 'static>(
     size_bytes: usize,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

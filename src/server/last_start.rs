@@ -16,6 +16,7 @@ pub struct LastStart {
     pub data_dir: PathBuf,
     pub warehouse: String,
     pub quic_port: u16,
+    pub kafka_port: u16,
     pub http_port: u16,
 }
 

@@ -1,6 +1,7 @@
 //! Wires a node, its lake, SQL and its ports together.
 
 mod http;
+mod kafka;
 mod last_start;
 mod settings;
 
@@ -9,7 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+pub use kafka::KafkaSettings;
 use lough_client::{Client, Profile};
+use lough_kafka::KafkaServer;
 use lough_log_server::disk::{LocalDisk, replace_file};
 use lough_log_server::{Credentials, Node, Principal, QuicServer};
 use lough_sql::Engine;
@@ -26,6 +29,7 @@ use tracing_subscriber::prelude::*;
 use self::last_start::LastStart;
 
 const QUIC_PORT: u16 = 9123;
+const KAFKA_PORT: u16 = 9092;
 const HTTP_PORT: u16 = 9124;
 
 /// A node that is serving. There can be one in a process.
@@ -34,6 +38,7 @@ pub struct Server {
     pub profile: Profile,
     pub profile_path: PathBuf,
     quic: QuicServer,
+    kafka: KafkaServer,
     tiering: JoinHandle<()>,
     stop_tiering: CancellationToken,
     _http: AbortOnDropHandle<Result<()>>,
@@ -59,6 +64,11 @@ impl Server {
             .and_then(|()| settings.data_dir.canonicalize())
             .with_context(|| format!("cannot use {} as the data folder", settings.data_dir.display()))?;
         let last = LastStart::load(&folder)?;
+        let address = |given: Option<SocketAddr>, remembered: u16, usual: u16| {
+            given.unwrap_or((Ipv4Addr::LOCALHOST, if settings.any_port { remembered } else { usual }).into())
+        };
+        let kafka =
+            settings.kafka.clone().config(address(settings.kafka.listen, last.kafka_port, KAFKA_PORT))?;
         let warehouse = Warehouse::open(
             &settings.warehouse.clone().map_or_else(|| last.default_warehouse(&folder), Ok)?,
         )?;
@@ -71,19 +81,19 @@ impl Server {
         let sql =
             Engine::new(warehouse.clone(), tiering.clone(), folder.join("spill"), settings.query_memory)?;
 
-        let address = |given: Option<SocketAddr>, remembered: u16, usual: u16| {
-            given.unwrap_or((Ipv4Addr::LOCALHOST, if settings.any_port { remembered } else { usual }).into())
+        let remedy = "stop what is using it, or choose another with --listen, --kafka, --http or --any-port";
+        let with_remedy = |error: lough_common::Error| {
+            if error.is_retryable() { anyhow::anyhow!("{error}; {remedy}") } else { error.into() }
         };
-        let remedy = "stop what is using it, or choose another with --listen, --http or --any-port";
         let quic = QuicServer::bind(
             address(settings.listen, last.quic_port, QUIC_PORT),
             credentials.clone(),
             &node,
             Some(Arc::new(sql)),
         )
-        .map_err(|error| {
-            if error.is_retryable() { anyhow::anyhow!("{error}; {remedy}") } else { error.into() }
-        })?;
+        .map_err(with_remedy)?;
+        let advertised = kafka.advertised.clone();
+        let kafka = KafkaServer::bind(kafka, credentials.clone(), &node).await.map_err(with_remedy)?;
         let http_address = address(settings.http, last.http_port, HTTP_PORT);
         let listener = TcpListener::bind(http_address).await.map_err(|error| {
             anyhow::anyhow!("cannot listen for HTTP on {http_address}: {error}; {remedy}")
@@ -91,15 +101,22 @@ impl Server {
         let (quic_address, http_address) = (quic.address()?, listener.local_addr()?);
 
         // Only ports that were picked are kept, so that `--any-port` never lands on the usual ones.
-        let (quic_port, http_port) = if settings.any_port {
-            (quic_address.port(), http_address.port())
+        let (quic_port, kafka_port, http_port) = if settings.any_port {
+            (quic_address.port(), kafka.address().port(), http_address.port())
         } else {
-            (last.quic_port, last.http_port)
+            (last.quic_port, last.kafka_port, last.http_port)
         };
-        LastStart { data_dir: folder.clone(), warehouse: warehouse.location().into(), quic_port, http_port }
-            .save()?;
+        LastStart {
+            data_dir: folder.clone(),
+            warehouse: warehouse.location().into(),
+            quic_port,
+            kafka_port,
+            http_port,
+        }
+        .save()?;
         let profile = Profile {
             server: reachable(quic_address),
+            kafka: advertised.or_else(|| Some(reachable(kafka.address()))),
             http: Some(reachable(http_address)),
             warehouse: Some(warehouse.location().into()),
             ca: Credentials::authority_path(&folder),
@@ -112,13 +129,14 @@ impl Server {
         let tiering = tokio::spawn(tiering.run(stop_tiering.clone()));
         let _http =
             AbortOnDropHandle::new(tokio::spawn(http::serve(listener, node.clone(), credentials, metrics)));
-        Ok(Self { node, profile, profile_path, quic, tiering, stop_tiering, _http })
+        Ok(Self { node, profile, profile_path, quic, kafka, tiering, stop_tiering, _http })
     }
 
     /// Stops tiering and the ports, and then the node with a last checkpoint.
     pub async fn stop(self) -> Result<()> {
         self.stop_tiering.cancel();
         let tiering = self.tiering.await;
+        drop(self.kafka);
         self.quic.shutdown().await;
         self.node.shutdown().await?;
         tiering.context("tiering failed")

@@ -10,6 +10,8 @@ use lough_log_server::NodeConfig;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::KafkaSettings;
+
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
@@ -18,6 +20,7 @@ pub struct Settings {
     pub listen: Option<SocketAddr>,
     pub http: Option<SocketAddr>,
     pub any_port: bool,
+    pub kafka: KafkaSettings,
     pub shards: u16,
     #[serde(deserialize_with = "size")]
     pub key_cache: usize,
@@ -42,6 +45,7 @@ impl Default for Settings {
             listen: None,
             http: None,
             any_port: false,
+            kafka: KafkaSettings::default(),
             shards: node.shards,
             key_cache: node.key_cache_bytes,
             request_memory: node.request_memory_bytes,

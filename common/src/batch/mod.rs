@@ -7,6 +7,7 @@
 mod buffer;
 mod column;
 mod images;
+mod records;
 mod rows;
 mod stored_type;
 #[cfg(test)]
@@ -41,6 +42,20 @@ pub enum BatchKind {
     Overwrite = 3,
     /// Laid out the same, and changes only the columns that it has. No log holds one.
     Partial = 4,
+    /// Kafka's records, as their producer sent them. Without a body, these are offsets that have none.
+    Kafka = 5,
+    /// The Kafka batch that ends a transaction.
+    Marker = 6,
+}
+
+impl BatchKind {
+    const ALL: [Self; 6] =
+        [Self::Arrow, Self::Hidden, Self::Overwrite, Self::Partial, Self::Kafka, Self::Marker];
+
+    /// Whether its body is Kafka's, and has no sections.
+    pub fn is_kafkas(self) -> bool {
+        matches!(self, Self::Kafka | Self::Marker)
+    }
 }
 
 /// What the log knows about a batch.
@@ -103,8 +118,8 @@ impl Batch {
     fn from_parts(head: &[u8; HEADER_BYTES], rest: &mut Bytes) -> Result<Self> {
         let mut fields = &head[..];
         let (version, kind) = (fields.get_u8(), fields.get_u8());
-        let kinds = [BatchKind::Arrow, BatchKind::Hidden, BatchKind::Overwrite, BatchKind::Partial];
-        let Some(kind) = kinds.into_iter().find(|&known| known as u8 == kind && version == VERSION) else {
+        let Some(kind) = BatchKind::ALL.into_iter().find(|&known| known as u8 == kind && version == VERSION)
+        else {
             return Err(Error::damaged(format!("a batch has unknown version {version} or kind {kind}")));
         };
         let (section_count, body_len) = (fields.get_u16_le(), fields.get_u32_le() as usize);
@@ -128,7 +143,7 @@ impl Batch {
             return Err(Error::damaged("a batch header fails its checksum"));
         }
         let batch = Self { header, section_count, body: rest.split_to(body_len) };
-        if batch.sections().last().map_or(0, |section| section.range.end) != body_len {
+        if !kind.is_kafkas() && batch.sections().last().map_or(0, |section| section.range.end) != body_len {
             return Err(Error::damaged("a batch's sections do not fill it"));
         }
         Ok(batch)
@@ -167,6 +182,9 @@ impl Batch {
 
     /// Checks every section against its checksum.
     pub fn verify(&self) -> Result<()> {
+        if self.has_records() {
+            return self.records()?.verify();
+        }
         self.sections().try_for_each(|section| self.content(&section).map(drop))
     }
 
@@ -184,7 +202,12 @@ impl Batch {
 
     /// Just the header, which tells a reader what offsets to pass over.
     pub fn emptied(&self) -> Self {
-        BodyWriter::new(0, 0).finish(Header { row_count: 0, ..self.header })
+        Self::empty(self.header)
+    }
+
+    /// A batch without rows, which covers the header's offsets.
+    pub fn empty(header: Header) -> Self {
+        BodyWriter::new(0, 0).finish(Header { row_count: 0, ..header })
     }
 
     fn directory(&self) -> &[u8] {

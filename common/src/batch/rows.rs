@@ -35,8 +35,11 @@ impl Batch {
     /// Arrow data or an error, and the columns that the batch has are of bounded size.
     pub fn decode(&self, columns: &Projection) -> Result<Changes> {
         let len = self.header.row_count as usize;
-        if len > limits::BATCH_ROWS {
-            return Err(Error::damaged(format!("a batch claims {len} rows")));
+        if len > limits::BATCH_ROWS || self.header.kind.is_kafkas() {
+            return Err(Error::damaged(format!(
+                "a batch of the kind {:?} claims {len} rows",
+                self.header.kind
+            )));
         }
         match self.sections().find(|section| section.id >= APART_SECTION) {
             None => Ok(Changes::inserts(self.columns(0, columns, len)?)),
@@ -76,6 +79,9 @@ impl Batch {
     /// Those of the columns that the batch lacks. `None` unless all that it has are among them, in
     /// their order and of their types.
     pub fn lacking(&self, columns: &Projection) -> Option<Vec<FieldId>> {
+        if self.header.kind.is_kafkas() {
+            return None;
+        }
         let (mut sections, mut lacking) = (self.sections().peekable(), Vec::new());
         for (&id, field) in columns.ids().iter().zip(columns.arrow().fields()) {
             match sections.next_if(|section| section.id == id.0) {

@@ -5,15 +5,15 @@ use crate::{Error, Result};
 
 /// Keys that are an option themselves, or begin one when a `.` or `-` follows.
 const FAMILIES: &str = "aggregation alter-column async-file-write auto-create batch-scan-mode blob branch \
-    bucket cache-page-size chain-table changelog cleanup.policy client clustering commit compaction \
-    compression.type connector consumer continuous cross-partition-upsert data-evolution data-file deduplicate delete \
+    bucket cache-page-size chain-table changelog client clustering commit compaction \
+    connector consumer continuous cross-partition-upsert data-evolution data-file deduplicate delete \
     deletion-vector deletion-vectors disable-explicit-type-casting dynamic-bucket dynamic-partition-overwrite \
     end-input fields file file-index first-row force-lookup format-table full-compaction full-text-index \
     global-index ignore-delete ignore-update-before incremental index-file key-value local-kv-db \
-    local-merge-buffer-size local-sort lookup lough manifest materialized-table max.message.bytes \
+    local-merge-buffer-size local-sort lookup lough manifest materialized-table \
     metadata.iceberg metadata.stats-mode metadata.stats-dense-store metastore num-levels num-sorted-run orc \
     overwrite-upgrade page-size paimon parquet partial-update partition path pk postpone primary-key \
-    query-auth read record-level retention.ms row-tracking rowkind scalar-index scan segment sequence sink \
+    query-auth read record-level row-tracking rowkind scalar-index scan segment sequence sink \
     snapshot sort source.split spill-compression stream-scan-mode streaming table tag target-file tombstone variant \
     vector visibility-callback write zorder";
 

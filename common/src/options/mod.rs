@@ -11,10 +11,11 @@ use std::time::Duration;
 pub use columns::COLUMN_DECLARATIONS;
 pub(crate) use rules::check;
 use serde::{Deserialize, Serialize};
-pub use values::{MergeEngine, parse_duration, parse_size};
-pub(crate) use values::{parse_bool, parse_names};
+pub(crate) use values::parse_bool;
+pub use values::{Cleanup, MergeEngine, parse_duration, parse_names, parse_size};
 
 use crate::batch::Compression;
+use crate::kafka::Codec;
 use crate::{Error, Result, limits};
 
 /// The buckets of a table that has a primary key or a bucket key and does not set `bucket`.
@@ -141,6 +142,38 @@ declare! {
         "Sorted runs in a bucket of a primary-key table at which it is compacted.";
     compaction_min_files: u32 = "compaction.min.file-num", "5", values::count_between(2, 1000),
         "Small files of a log table at which they are compacted.";
+    cleanup: Cleanup = "cleanup.policy", "delete", Cleanup::parse,
+        "Whether a topic's old segments go (`delete`), its records that a later one of their key has replaced (`compact`), or both.";
+    topic_retention: Option<Duration> = "retention.ms", "604800000", values::parse_optional_millis,
+        "How long a topic keeps a record after it was appended. `-1` is for ever.";
+    segment_span: Duration = "segment.ms", "604800000", values::parse_millis,
+        "Age at which a topic's segment takes no more records. The newest segment is never compacted.";
+    dirty_millionths: u32 = "min.cleanable.dirty.ratio", "0.5", values::parse_millionths,
+        "Share of a partition that is not compacted yet at which it is compacted.";
+    min_compaction_lag: Duration = "min.compaction.lag.ms", "0", values::parse_millis,
+        "How long a record is spared by compaction.";
+    max_compaction_lag: Duration = "max.compaction.lag.ms", "9223372036854775807", values::parse_millis,
+        "Age of a record at which its partition is compacted, whatever that share is.";
+    delete_retention: Duration = "delete.retention.ms", "86400000", values::parse_millis,
+        "How long a null value stays after compaction has first met it.";
+    max_message_bytes: u64 = "max.message.bytes", "1048588", values::size_between(0, i32::MAX as u64),
+        "Size of the largest batch that a Kafka producer may send, after compression. None may pass 48 MiB.";
+    topic_codec: Option<Codec> = "compression.type", "producer", values::parse_codec,
+        "A topic's codec: that of the `producer`, or `uncompressed`, `gzip`, `snappy`, `lz4` or `zstd`.";
+    stamps_records: bool = "message.timestamp.type", "CreateTime", values::either("CreateTime", "LogAppendTime"),
+        "Whether a record keeps its producer's time, or with `LogAppendTime` gets the node's.";
+    max_record_age: Duration = "message.timestamp.before.max.ms", "9223372036854775807", values::parse_millis,
+        "How far a record's time may be behind the node's.";
+    max_record_lead: Duration = "message.timestamp.after.max.ms", "3600000", values::parse_millis,
+        "How far it may be ahead.";
+    min_insync_replicas: () = "min.insync.replicas", "1", values::only("1"),
+        "Replicas that must have a write. A node is the only one.";
+    unclean_elections: () = "unclean.leader.election.enable", "false", values::only("false"),
+        "Whether a replica that lacks acknowledged writes may lead.";
+    flush_messages: u64 = "flush.messages", "1", values::count_between(1, u64::MAX),
+        "Records after which the log is synced at the latest. Every write is synced before it is acknowledged, which meets any value.";
+    flush_interval: Duration = "flush.ms", "0", values::parse_millis,
+        "The same as a time.";
 }
 
 impl TableOptions {

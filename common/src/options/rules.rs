@@ -3,6 +3,8 @@
 use super::{DECLARATIONS, MergeEngine, TableOptions, columns, foreign};
 use crate::{Error, Result, Table};
 
+const TIERED: &str = "table.datalake.enabled";
+
 /// Options that give stored rows their meaning or their place.
 const FIXED: &[&str] = &[
     "bucket-key",
@@ -12,7 +14,7 @@ const FIXED: &[&str] = &[
     "aggregation.remove-record-on-delete",
     "partial-update.remove-record-on-delete",
     "partial-update.remove-record-on-sequence-group",
-    "table.datalake.enabled",
+    TIERED,
     "num-sorted-run.compaction-trigger",
 ];
 
@@ -41,9 +43,22 @@ const OF_LAKES: &[&str] = &[
     "partition.",
 ];
 
+/// The beginnings of the options that only a topic takes.
+const OF_TOPICS: &[&str] = &[
+    "cleanup.policy",
+    "compression.type",
+    "delete.retention.ms",
+    "max.compaction.",
+    "message.timestamp.",
+    "min.cleanable.",
+    "min.compaction.",
+    "retention.ms",
+    "segment.ms",
+];
+
 impl TableOptions {
     /// Sets an option of a table that exists, or with `None` returns it to its default.
-    pub(crate) fn set(&mut self, key: &str, value: Option<&String>) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &str, value: Option<&String>, is_topic: bool) -> Result<()> {
         let declared = DECLARATIONS.iter().find(|declared| declared.aliases.contains(&key));
         let key = declared.map_or(key, |declared| declared.key);
         match key {
@@ -51,11 +66,19 @@ impl TableOptions {
             "bucket" => {
                 Err(Error::invalid("'bucket' cannot be set on a table that exists; use CALL sys.rescale"))
             }
+            TIERED if is_topic && !self.datalake_enabled => self.put(key, value.cloned()),
+            TIERED if is_topic => Err(Error::invalid(format!(
+                "'{key}' cannot be turned off, since the lake may have a record's only copy"
+            ))),
             _ if FIXED.contains(&key) => {
                 Err(Error::invalid(format!("'{key}' cannot change; create a new table, and copy the rows")))
             }
             _ => self.put(key, value.cloned()),
         }
+    }
+
+    pub(crate) fn default_to_untiered(&mut self) -> Result<()> {
+        if self.given.contains_key(TIERED) { Ok(()) } else { self.put(TIERED, Some("false".into())) }
     }
 
     pub(crate) fn set_bucket_count(&mut self, count: u32) -> Result<()> {
@@ -91,6 +114,11 @@ pub(crate) fn check(table: &Table) -> Result<()> {
         }
     };
     let (keyed, tiered, engine) = (table.is_keyed(), options.datalake_enabled, options.merge_engine);
+    refuse(!table.is_topic(), OF_TOPICS, "a table that is not a topic of raw records")?;
+    refuse(table.is_topic(), &["table.log."], "a topic, which has 'retention.ms' and 'compression.type'")?;
+    if let Some((key, _)) = options.custom().find(|_| table.is_topic()) {
+        return Err(Error::invalid(format!("Lough does not support the topic config '{key}'; remove it")));
+    }
     refuse(keyed, &["compaction.min.file-num"], "a table with a primary key")?;
     refuse(!keyed, OF_KEYS, "a table without a primary key")?;
     refuse(!keyed && options.changelog_files, &["changelog-producer"], "a table without a primary key")?;

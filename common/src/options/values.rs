@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::batch::Compression;
+use crate::kafka::Codec;
 use crate::{Error, Result, limits};
 
 /// How writes to one key combine.
@@ -39,6 +40,25 @@ impl fmt::Display for MergeEngine {
     }
 }
 
+/// What a topic does about old records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cleanup {
+    /// Whether segments go by age and size.
+    pub deletes: bool,
+    /// Whether only each key's last record stays.
+    pub compacts: bool,
+}
+
+impl Cleanup {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        parse_names(text).iter().try_fold(Self::default(), |cleanup, policy| match policy.as_str() {
+            "delete" => Ok(Self { deletes: true, ..cleanup }),
+            "compact" => Ok(Self { compacts: true, ..cleanup }),
+            _ => Err(Error::invalid("expected delete, compact, or both with a comma")),
+        })
+    }
+}
+
 /// Parses `30s`, `3 min` or `7 d`. A bare number is milliseconds, as in Flink.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     if let Ok(millis) = text.parse() {
@@ -63,6 +83,29 @@ pub fn parse_size(text: &str) -> Result<u64> {
         .zip(number.parse::<u64>().ok())
         .and_then(|(shift, number)| number.checked_mul(1 << shift))
         .ok_or_else(|| Error::invalid("expected a size such as 64kb, 128mb or 2gb"))
+}
+
+pub(super) fn parse_millis(text: &str) -> Result<Duration> {
+    count_between(0, i64::MAX as u64)(text).map(Duration::from_millis)
+}
+
+pub(super) fn parse_optional_millis(text: &str) -> Result<Option<Duration>> {
+    (text != "-1").then(|| parse_millis(text)).transpose()
+}
+
+pub(super) fn parse_millionths(text: &str) -> Result<u32> {
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share
+        .map(|share: f64| (share * 1e6) as u32)
+        .ok_or_else(|| Error::invalid("expected a number from 0 to 1"))
+}
+
+pub(super) fn parse_codec(text: &str) -> Result<Option<Codec>> {
+    let names = ["uncompressed", "gzip", "snappy", "lz4", "zstd"];
+    match names.into_iter().zip(Codec::ALL).find(|(name, _)| *name == text) {
+        None if text != "producer" => Err(Error::invalid(format!("expected producer, {}", names.join(", ")))),
+        found => Ok(found.map(|(_, codec)| codec)),
+    }
 }
 
 pub(super) fn parse_optional_size(text: &str) -> Result<Option<u64>> {
@@ -126,7 +169,8 @@ pub(super) fn names(text: &str) -> Result<Vec<String>> {
     Ok(parse_names(text))
 }
 
-pub(crate) fn parse_names(text: &str) -> Vec<String> {
+/// Splits a list at its commas.
+pub fn parse_names(text: &str) -> Vec<String> {
     text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect()
 }
 

@@ -79,6 +79,7 @@ impl Table {
     }
 
     fn alter(&mut self, alteration: &Alteration, partition_key: &[String]) -> Result<()> {
+        let is_topic = self.is_topic();
         let Self { schema, options, comment: table_comment, .. } = self;
         let check_free = |schema: &Schema, name: &String, change: &str| {
             let position = schema.position(name)?;
@@ -141,8 +142,8 @@ impl Table {
                 table_comment.clone_from(comment);
                 Ok(())
             }
-            Alteration::SetOption { key, value } => options.set(key, Some(value)),
-            Alteration::ResetOption(key) => options.set(key, None),
+            Alteration::SetOption { key, value } => options.set(key, Some(value), is_topic),
+            Alteration::ResetOption(key) => options.set(key, None, is_topic),
         }
     }
 }

@@ -4,6 +4,7 @@ mod alter;
 mod rescale;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,9 +13,7 @@ pub use self::rescale::Rescale;
 use crate::merge::Merger;
 use crate::options::{self, TableOptions};
 use crate::partition::PartitionClock;
-use crate::{
-    BucketId, DataType, Error, Field, Result, Schema, SchemaId, TableId, TableName, check_name, limits,
-};
+use crate::{BucketId, DataType, Error, Field, Result, Schema, SchemaId, TableId, TableName, kafka, limits};
 
 /// What `CREATE TABLE` says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +104,7 @@ impl Table {
         schema: Schema,
         created_ms: i64,
     ) -> Result<Self> {
-        check_name("table", &name.table)?;
+        name.check()?;
         let TableDefinition { primary_key, partition_key, options, comment, .. } = definition;
         let options = TableOptions::try_from(options)?;
         let is_hashed = !primary_key.is_empty() || !options.bucket_key.is_empty();
@@ -131,10 +130,16 @@ impl Table {
     /// Finds the keys among the columns as they now are, and checks the whole table.
     fn resolved(mut self, partition_key: &[String]) -> Result<Self> {
         self.check_size()?;
+        if self.is_topic() {
+            self.options.default_to_untiered()?;
+        }
         self.partition_key = self.schema.key_columns("partition key", partition_key)?;
         self.bucket_key = self.schema.key_columns("bucket key", &self.options.bucket_key)?;
         let lake_key = self.lake_key();
         let fault = match () {
+            _ if self.is_topic() && !self.has_topic_form()? => {
+                "the tables in the database kafka are topics, which have fixed columns; create and grow them with Kafka's tools"
+            }
             _ if self.partition_key.len() == self.schema.fields().len() => {
                 "a table needs a column that is not a partition column"
             }
@@ -169,6 +174,11 @@ impl Table {
         PartitionClock::new(&self)?;
         Merger::new(&self)?;
         Ok(self)
+    }
+
+    fn has_topic_form(&self) -> Result<bool> {
+        let has_keys = self.is_keyed() || !self.partition_key.is_empty() || !self.bucket_key.is_empty();
+        Ok(!has_keys && self.schema.fields() == Schema::new(kafka::fields(), &[])?.fields())
     }
 
     fn check_size(&self) -> Result<()> {
@@ -213,6 +223,29 @@ impl Table {
     /// Whether a write of whole rows can fail because of the rows that are there, as by an overflow.
     pub fn merge_may_refuse(&self) -> bool {
         self.options.merge_engine.folds()
+    }
+
+    /// Whether it is a topic of raw records, which only Kafka's producers write.
+    pub fn is_topic(&self) -> bool {
+        self.name.is_topic()
+    }
+
+    /// How long its log keeps a batch. `None` is for ever.
+    pub fn log_retention(&self) -> Option<Duration> {
+        match self.is_topic() {
+            true => self.options.topic_retention.filter(|_| self.options.cleanup.deletes),
+            false => Some(self.options.log_ttl),
+        }
+    }
+
+    /// The longest time that one segment spans. Rows outlive their retention by at most this.
+    pub fn segment_span(&self) -> Duration {
+        let share = self.log_retention().map_or(Duration::MAX, |retention| retention / 4);
+        if !self.is_topic() {
+            return share;
+        }
+        let lag = if self.options.cleanup.compacts { self.options.max_compaction_lag } else { Duration::MAX };
+        share.max(Duration::from_secs(1)).min(lag).min(self.options.segment_span)
     }
 
     /// Whether it has a primary key.

@@ -49,6 +49,11 @@ impl Row {
         result.map_err(|error| error.context(format_args!("column {:?}", self.names.get(position))))
     }
 
+    /// Whether a column of the current row has been given.
+    pub fn is_set(&self, position: usize) -> bool {
+        self.columns[position].len() > self.len
+    }
+
     /// Ends the current row. Columns that were not set are null.
     pub fn end(&mut self) {
         self.len += 1;

@@ -23,7 +23,7 @@ use lough_common::{Changes, Error, Result, Table};
 use self::batches::Batches;
 pub use self::csv::Titles;
 pub use self::options::{Delimiter, InputFormat, InputOptions};
-pub(crate) use self::sink::Sink;
+pub(crate) use self::sink::{Sink, row_kind};
 use self::source::Source;
 use self::text::Text;
 use crate::column::{Doubt, Row};

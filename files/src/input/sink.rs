@@ -61,7 +61,7 @@ impl Slot {
 }
 
 /// A row that names no kind is an insert.
-pub(super) fn row_kind(cell: &Cell) -> Result<RowKind> {
+pub(crate) fn row_kind(cell: &Cell) -> Result<RowKind> {
     let Some(text) = cell.content() else { return Ok(RowKind::Insert) };
     text.parse()
         .map_err(|_| Error::invalid(format!("column \"_op\": {} is not +I, -U, +U or -D", excerpt(text))))

@@ -11,7 +11,8 @@ use std::str::FromStr;
 use arrow::array::RecordBatch;
 use lough_common::Error;
 
-use self::printer::{Object, Printer};
+pub(crate) use self::printer::Object;
+use self::printer::Printer;
 use self::table::Page;
 
 /// How much text gathers before it is handed to the writer.

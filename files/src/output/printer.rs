@@ -162,7 +162,7 @@ impl<'a> Printer<'a> {
 }
 
 /// Prints named columns as JSON objects.
-pub(super) struct Object<'a> {
+pub(crate) struct Object<'a> {
     /// Each column's name as a JSON string, and a colon.
     labels: Vec<String>,
     columns: Vec<Printer<'a>>,
@@ -186,7 +186,7 @@ impl<'a> Object<'a> {
         })
     }
 
-    pub fn columns(&self) -> &[Printer<'a>] {
+    pub(super) fn columns(&self) -> &[Printer<'a>] {
         &self.columns
     }
 

@@ -1,12 +1,14 @@
 //! Databases, tables, the state of their lakes, and the decisions of transactions.
 
 mod state;
+mod transactors;
 
 use std::sync::Arc;
 
 use lough_common::{Error, Result};
 use parking_lot::{RwLock, RwLockReadGuard};
 pub(crate) use state::{Catalog, CatalogCommand, CatalogTable};
+pub use transactors::{Phase, Scope, Transactor};
 
 use crate::consensus::{Capture, Command, Machine};
 

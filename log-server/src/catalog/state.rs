@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use lough_common::partition::PartitionDrop;
 use lough_common::wire::{DroppedLake, LakeState, LogPosition, Reservation};
-use lough_common::{Alteration, Error, Result, SnapshotId, Table, TableId, TableName, check_name};
+use lough_common::{Alteration, Error, Result, SnapshotId, Table, TableId, TableName, check_name, kafka};
 use serde::{Deserialize, Serialize};
 
-use crate::groups::{Ledger, LedgerCommand};
+use super::transactors::{Phase, Scope, Transactor, Transactors};
+use crate::groups::{Bookmarks, GroupChange, Ledger, LedgerCommand};
 use crate::shard::TransactionId;
 
 /// The name under which SQL has its procedures.
@@ -39,6 +40,12 @@ pub(crate) enum CatalogCommand {
     /// Nothing is left of the rows that the drops up to this time made void.
     ForgetDrops(TableId, i64),
     Groups(LedgerCommand),
+    /// A change to a Kafka group, and its time.
+    ChangeGroup(String, GroupChange, i64),
+    /// Widens a Kafka transaction, which if it is new gets this nonce and this time.
+    Enlist(String, Scope, u64, i64),
+    /// A transactional id's next state. If that decides a commit, its staged rows are decided as of these times.
+    SetTransactor(String, Option<Transactor>, Vec<(TransactionId, i64)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +76,11 @@ pub(crate) struct Catalog {
     first_snapshots: BTreeMap<TableName, SnapshotId>,
     decided: BTreeMap<TransactionId, i64>,
     pub groups: Ledger,
+    pub bookmarks: Bookmarks,
+    pub transactors: Transactors,
+    /// Counts the tables that have been created, changed or dropped since the start.
+    #[serde(skip)]
+    pub tables_version: u64,
 }
 
 impl Catalog {
@@ -92,6 +104,13 @@ impl Catalog {
             Error::not_found(format!("there is no table {name}; {hint}"))
         })?;
         self.get(*id)
+    }
+
+    /// The table that Kafka's clients know by this name: a topic of raw records, or `database.table`.
+    pub fn topic(&self, name: &str) -> Option<TableId> {
+        let find = |(database, table): (&str, &str)| self.databases.get(database)?.get(table).copied();
+        let typed = name.split_once('.').filter(|(database, _)| *database != kafka::DATABASE);
+        find((kafka::DATABASE, name)).or_else(|| find(typed?))
     }
 
     pub fn get(&self, id: TableId) -> Result<&CatalogTable> {
@@ -129,6 +148,15 @@ impl Catalog {
             CatalogCommand::Groups(command) => {
                 self.groups.apply(command, |table| self.tables.contains_key(&table))?
             }
+            CatalogCommand::ChangeGroup(group, change, now_ms) => {
+                self.bookmarks.apply(group, change, *now_ms, |table| self.tables.contains_key(&table))?
+            }
+            CatalogCommand::Enlist(id, scope, nonce, now_ms) => {
+                self.transactors.get_mut(id).into_iter().for_each(|it| it.enlist(scope, *nonce, *now_ms))
+            }
+            CatalogCommand::SetTransactor(id, next, decisions) => {
+                self.set_transactor(id, next.clone(), decisions)
+            }
             CatalogCommand::DropTable(name) => self.drop_table(self.named(name)?.table.id),
             CatalogCommand::ReserveSnapshot(table, reservation) => self.reserve(*table, reservation)?,
             CatalogCommand::ConfirmSnapshot(table, snapshot) => self.confirm(*table, *snapshot)?,
@@ -142,6 +170,17 @@ impl Catalog {
         Ok(())
     }
 
+    fn set_transactor(&mut self, id: &str, next: Option<Transactor>, decisions: &[(TransactionId, i64)]) {
+        if let Some(last) = self.transactors.remove(id) {
+            last.scope.tables().into_iter().for_each(|table| _ = self.decided.remove(&last.staging(table)));
+        }
+        self.decided.extend(decisions.iter().copied());
+        if let Some(Transactor { phase: Phase::Ending { commit, marker }, scope, .. }) = &next {
+            scope.groups.iter().for_each(|group| self.bookmarks.settle(group, marker.producer, *commit));
+        }
+        self.transactors.extend(next.map(|next| (id.into(), next)));
+    }
+
     fn database(&self, name: &str) -> Result<&BTreeMap<String, TableId>> {
         self.databases.get(name).ok_or_else(|| {
             let hint =
@@ -152,7 +191,9 @@ impl Catalog {
 
     fn create_database(&mut self, name: &str) -> Result<()> {
         check_name("database", name)?;
-        if name.eq_ignore_ascii_case(SYSTEM_DATABASE) {
+        if name.eq_ignore_ascii_case(SYSTEM_DATABASE)
+            || (name != kafka::DATABASE && name.eq_ignore_ascii_case(kafka::DATABASE))
+        {
             return Err(Error::invalid(format!("the database name {name} is reserved; choose another")));
         }
         check_free("database", self.databases.keys(), name)?;
@@ -174,8 +215,21 @@ impl Catalog {
 
     fn create_table(&mut self, table: &Arc<Table>) -> Result<()> {
         let name = &table.name;
+        if let Some(other) = self.topic(&name.topic()).and_then(|id| self.tables.get(&id))
+            && other.table.name != *name
+        {
+            let what = if name.is_topic() { "table" } else { "topic" };
+            return Err(Error::conflict(format!(
+                "there is a {what} {}, and a name cannot be both a table's and a topic's",
+                name.topic()
+            )));
+        }
+        if name.is_topic() && !self.databases.contains_key(kafka::DATABASE) {
+            self.create_database(kafka::DATABASE)?;
+        }
         check_free("table", self.database(&name.database)?.keys(), &name.table)
             .map_err(|error| error.context(format_args!("in {}", name.database)))?;
+        self.tables_version += 1;
         self.databases.entry(name.database.clone()).or_default().insert(name.table.clone(), table.id);
         let next_snapshot = self.first_snapshots.get(name).copied().unwrap_or(SnapshotId(1));
         let lake = LakeState { committed: None, pending: None, next_snapshot };
@@ -191,12 +245,15 @@ impl Catalog {
     fn change(&mut self, id: TableId, next: impl FnOnce(&Table) -> Result<Table>) -> Result<()> {
         let entry = self.get_mut(id)?;
         entry.table = Arc::new(next(&entry.table)?);
+        self.tables_version += 1;
         Ok(())
     }
 
     fn drop_table(&mut self, id: TableId) {
         let Some(CatalogTable { table, lake, .. }) = self.tables.remove(&id) else { return };
+        self.tables_version += 1;
         self.groups.forget(id);
+        self.bookmarks.forget(id);
         let name = &table.name;
         self.databases.entry(name.database.clone()).or_default().remove(&name.table);
         if table.options.datalake_enabled {

@@ -6,7 +6,18 @@ use lough_common::{BucketId, TableId};
 
 use super::TableBucket;
 
+/// How a group's buckets are shared out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strategy {
+    /// Evenly over all tables, moving as few as possible.
+    #[default]
+    Uniform,
+    /// Each table in runs, so that a member has the same buckets of tables that have as many.
+    Range,
+}
+
 /// The tables that a member reads, and the buckets of them that it is meant to have.
+#[derive(Default)]
 pub(super) struct Target {
     pub tables: BTreeSet<TableId>,
     pub buckets: BTreeSet<TableBucket>,
@@ -38,6 +49,20 @@ pub(super) fn assign(bucket_counts: &BTreeMap<TableId, u32>, targets: &mut [&mut
     {
         targets[giver].buckets.remove(&bucket);
         targets[taker].buckets.insert(bucket);
+    }
+}
+
+pub(super) fn assign_ranges(bucket_counts: &BTreeMap<TableId, u32>, targets: &mut [&mut Target]) {
+    targets.iter_mut().for_each(|target| target.buckets.clear());
+    for (&table, &count) in bucket_counts {
+        let mut readers: Vec<_> =
+            targets.iter_mut().filter(|target| target.tables.contains(&table)).collect();
+        let (mut buckets, mut left) = ((0..count).map(|id| (table, BucketId(id))), readers.len());
+        for reader in &mut readers {
+            let share = buckets.len().div_ceil(left);
+            reader.buckets.extend(buckets.by_ref().take(share));
+            left -= 1;
+        }
     }
 }
 

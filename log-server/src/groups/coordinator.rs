@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use lough_common::{Error, Result, TableId};
 
-use super::assignor::{self, Target};
+use super::assignor::{self, Strategy, Target};
 use super::{MemberId, TableBucket, Uptime, check_name};
 
 /// Members in one group.
@@ -17,16 +17,17 @@ pub(super) const MEMBERS: usize = 1000;
 const LONGEST_HAND_OVER: Duration = Duration::from_secs(60 * 60);
 
 /// What a member asks for.
-pub(crate) struct Subscription {
+pub struct Subscription {
     /// For people. It need not be unique.
     pub name: String,
+    /// What it reads.
     pub tables: BTreeSet<TableId>,
     /// How long it may keep a bucket that has been revoked.
     pub hand_over_timeout: Duration,
 }
 
 impl Subscription {
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.hand_over_timeout.is_zero() || self.hand_over_timeout > LONGEST_HAND_OVER {
             return Err(Error::invalid("give a hand-over timeout of more than zero and at most an hour"));
         }
@@ -39,7 +40,10 @@ struct Revocation {
     deadline: Uptime,
 }
 
-pub(crate) struct Member {
+/// A member, and its share.
+#[derive(Default)]
+pub struct Member {
+    /// For people.
     pub name: String,
     /// The group's epoch when `assigned` last changed.
     pub epoch: u64,
@@ -58,8 +62,14 @@ impl Member {
         self.assigned.iter().chain(self.revoked.keys()).copied()
     }
 
+    /// Whether this is one of them.
     pub fn owns(&self, bucket: TableBucket) -> bool {
         self.assigned.contains(&bucket) || self.revoked.contains_key(&bucket)
+    }
+
+    /// The buckets that it is meant to have.
+    pub fn target(&self) -> &BTreeSet<TableBucket> {
+        &self.target.buckets
     }
 
     /// Whether it has all that it is meant to have.
@@ -68,18 +78,95 @@ impl Member {
     }
 }
 
+/// One group's members, and which buckets each has.
 #[derive(Default)]
-struct Group {
+pub struct Group {
     epoch: u64,
+    strategy: Strategy,
     members: BTreeMap<MemberId, Member>,
     bucket_counts: BTreeMap<TableId, u32>,
 }
 
 impl Group {
+    /// Rises with each change.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// `None` unless it is in the group.
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.get(&id)
+    }
+
+    /// Adds a member under an id that no other has, or changes what that member asks for.
+    pub fn subscribe(&mut self, id: MemberId, subscription: Subscription, now: Uptime) -> Result<()> {
+        let is_new = !self.members.contains_key(&id);
+        if is_new && self.members.len() >= MEMBERS {
+            return Err(Error::invalid(format!(
+                "the group has {MEMBERS} members, which is the most; stop one first"
+            )));
+        }
+        let (Subscription { name, tables, hand_over_timeout }, member) =
+            (subscription, self.members.entry(id).or_default());
+        (member.name, member.hand_over_timeout) = (name, hand_over_timeout);
+        if is_new || member.target.tables != tables {
+            member.target.buckets.retain(|(table, _)| tables.contains(table));
+            member.target.tables = tables;
+            self.rebalance(now);
+        }
+        Ok(())
+    }
+
+    /// Takes members out, and frees their buckets at once.
+    pub fn remove(&mut self, members: &[MemberId], now: Uptime) {
+        self.members.retain(|id, _| !members.contains(id));
+        self.rebalance(now);
+    }
+
+    /// Sets how many buckets some of the members' tables have, and returns whether that is news.
+    pub fn resize(&mut self, counts: impl IntoIterator<Item = (TableId, u32)>, now: Uptime) -> bool {
+        let news = counts
+            .into_iter()
+            .filter(|&(table, count)| self.bucket_counts.insert(table, count) != Some(count));
+        let changed = news.count() > 0;
+        if changed {
+            self.rebalance(now);
+        }
+        changed
+    }
+
+    /// Shares the buckets out in this way from now on.
+    pub fn set_strategy(&mut self, strategy: Strategy, now: Uptime) {
+        if std::mem::replace(&mut self.strategy, strategy) != strategy {
+            self.rebalance(now);
+        }
+    }
+
+    /// Hears that a member has let go of all that was revoked up to an epoch. Returns whether that
+    /// has freed anything.
+    pub fn release(&mut self, member: MemberId, epoch: u64, now: Uptime) -> bool {
+        let Some(Member { revoked, .. }) = self.members.get_mut(&member) else { return false };
+        let freed = revoked.extract_if(.., |_, revocation| revocation.epoch <= epoch).count() > 0;
+        if freed {
+            self.reconcile(now);
+        }
+        freed
+    }
+
+    /// The members that have kept a revoked bucket for too long.
+    pub fn overdue(&self, now: Uptime) -> impl Iterator<Item = MemberId> {
+        let late =
+            move |member: &Member| member.revoked.values().any(|revocation| revocation.deadline <= now);
+        self.members.iter().filter(move |(_, member)| late(member)).map(|(&id, _)| id)
+    }
+
     fn rebalance(&mut self, now: Uptime) {
         let mut targets: Vec<_> = self.members.values_mut().map(|member| &mut member.target).collect();
         self.bucket_counts.retain(|table, _| targets.iter().any(|target| target.tables.contains(table)));
-        assignor::assign(&self.bucket_counts, &mut targets);
+        match self.strategy {
+            Strategy::Uniform => assignor::assign(&self.bucket_counts, &mut targets),
+            Strategy::Range => assignor::assign_ranges(&self.bucket_counts, &mut targets),
+        }
         self.reconcile(now);
     }
 
@@ -115,27 +202,14 @@ impl Coordinator {
     pub fn join(&mut self, group: &str, subscription: Subscription, now: Uptime) -> Result<MemberId> {
         check_name("group", group)?;
         subscription.check()?;
-        let members = &mut self.groups.entry(group.into()).or_default().members;
-        if members.len() >= MEMBERS {
-            return Err(Error::invalid(format!(
-                "the group {group} has {MEMBERS} members, which is the most; stop one first"
-            )));
-        }
         self.last_member += 1;
-        let (id, Subscription { name, tables, hand_over_timeout }) =
-            (MemberId(self.last_member), subscription);
-        let target = Target { tables, buckets: BTreeSet::new() };
-        let (assigned, revoked) = Default::default();
-        members.insert(id, Member { name, epoch: 0, assigned, revoked, target, hand_over_timeout });
-        self.groups.entry(group.into()).and_modify(|group| group.rebalance(now));
-        Ok(id)
+        let id = MemberId(self.last_member);
+        self.groups.entry(group.into()).or_default().subscribe(id, subscription, now).map(|()| id)
     }
 
-    /// Takes members out, and frees their buckets at once.
     pub fn remove(&mut self, name: &str, members: &[MemberId], now: Uptime) {
         let Some(group) = self.groups.get_mut(name) else { return };
-        group.members.retain(|id, _| !members.contains(id));
-        group.rebalance(now);
+        group.remove(members, now);
         if group.members.is_empty() {
             self.groups.remove(name);
         }
@@ -143,40 +217,22 @@ impl Coordinator {
 
     /// Sets how many of a table's buckets a group shares out, and returns whether that is news.
     pub fn resize(&mut self, group: &str, table: TableId, bucket_count: u32, now: Uptime) -> bool {
-        if self.readers(group, table).next().is_none() {
-            return false;
-        }
-        let Some(group) = self.groups.get_mut(group) else { return false };
-        let changed = group.bucket_counts.insert(table, bucket_count) != Some(bucket_count);
-        if changed {
-            group.rebalance(now);
-        }
-        changed
+        let is_read = self.readers(group, table).next().is_some();
+        is_read && self.groups.get_mut(group).is_some_and(|group| group.resize([(table, bucket_count)], now))
     }
 
-    /// Hears that a member has let go of all that was revoked up to an epoch. Returns whether that
-    /// has freed anything.
     pub fn release(&mut self, group: &str, member: MemberId, epoch: u64, now: Uptime) -> bool {
-        let Some(group) = self.groups.get_mut(group) else { return false };
-        let Some(Member { revoked, .. }) = group.members.get_mut(&member) else { return false };
-        let freed = revoked.extract_if(.., |_, revocation| revocation.epoch <= epoch).count() > 0;
-        if freed {
-            group.reconcile(now);
-        }
-        freed
+        self.groups.get_mut(group).is_some_and(|group| group.release(member, epoch, now))
     }
 
     /// The members that have kept a revoked bucket for too long, with their groups.
     pub fn overdue(&self, now: Uptime) -> Vec<(String, MemberId)> {
-        let late = |member: &Member| member.revoked.values().any(|revocation| revocation.deadline <= now);
-        let members =
-            self.groups.iter().flat_map(|(name, group)| group.members.iter().map(move |m| (name, m)));
-        members.filter(|(_, (_, member))| late(member)).map(|(name, (&id, _))| (name.clone(), id)).collect()
+        self.groups.iter().flat_map(|(name, group)| group.overdue(now).map(|id| (name.clone(), id))).collect()
     }
 
     /// `None` once it has left or been removed. Its id is never used again.
     pub fn member(&self, group: &str, member: MemberId) -> Option<&Member> {
-        self.groups.get(group)?.members.get(&member)
+        self.groups.get(group)?.member(member)
     }
 
     pub fn members(&self, group: &str) -> impl Iterator<Item = (MemberId, &Member)> + use<'_> {

@@ -1,9 +1,11 @@
 //! The rules of consumer groups, with no I/O, no clock and no protocol.
 //!
 //! The [`Coordinator`] knows who is connected and who reads which bucket, and is lost with the
-//! process. The [`Ledger`] knows how far each group has got, and is part of the catalog.
+//! process. The [`Ledger`] knows how far each group has got, and is part of the catalog, as are the
+//! [`Bookmarks`] of Kafka's groups.
 
 mod assignor;
+mod bookmarks;
 mod coordinator;
 mod ledger;
 #[cfg(test)]
@@ -11,7 +13,11 @@ mod tests;
 
 use std::time::Duration;
 
-pub(crate) use coordinator::{Coordinator, Subscription};
+pub use assignor::Strategy;
+pub(crate) use bookmarks::Bookmarks;
+pub use bookmarks::{Bookmark, GroupChange, StoredGroup};
+pub(crate) use coordinator::Coordinator;
+pub use coordinator::{Group, Subscription};
 pub(crate) use ledger::{Generation, GroupKey, Ledger, LedgerCommand, Stage, missing};
 use lough_common::{BucketId, Error, Result, TableId, limits};
 use serde::{Deserialize, Serialize};
@@ -20,11 +26,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) type Uptime = Duration;
 
 /// What a group shares out.
-pub(crate) type TableBucket = (TableId, BucketId);
+pub type TableBucket = (TableId, BucketId);
 
 /// One member, from when it joins until it leaves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct MemberId(pub u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u64);
 
 fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.len() > limits::NAME_BYTES || name.chars().any(char::is_control) {

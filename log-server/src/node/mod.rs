@@ -1,8 +1,11 @@
 //! The node's operations. Every protocol, and tiering and SQL too, calls these and nothing below.
 
+pub mod broker;
+
 mod admin;
 mod alter;
 mod append;
+mod compaction;
 mod folder;
 mod groups;
 mod lookup;
@@ -26,6 +29,7 @@ use lough_common::{BucketId, Error, Result, TableId};
 pub use session::Principal;
 use tokio_util::task::TaskTracker;
 
+use self::broker::{Broker, Transactions};
 use self::folder::DataFolder;
 use self::groups::Groups;
 use self::session::Session;
@@ -55,6 +59,7 @@ struct Core {
     snapshots: Arc<dyn SnapshotReader>,
     upkeep: Upkeep,
     groups: Groups,
+    transactions: Transactions,
     /// Background work. All of it ends once `health` has stopped.
     tasks: TaskTracker,
 }
@@ -82,6 +87,11 @@ impl Node {
         Arc::new(Session { core: self.0.clone(), principal, sql })
     }
 
+    /// The further operations that Kafka's clients need.
+    pub fn broker(&self) -> Broker {
+        Broker(self.0.clone())
+    }
+
     /// The node's settings.
     pub fn config(&self) -> &NodeConfig {
         &self.0.config
@@ -107,6 +117,11 @@ impl Node {
         self.0.enforce_retention().await
     }
 
+    /// Compacts the topics that are due. The node does this by itself too.
+    pub async fn compact_topics(&self) -> Result<()> {
+        self.0.compact_topics().await
+    }
+
     /// Frees the key state of dropped partitions and expired tombstones. The node does this by itself too.
     pub async fn sweep(&self) -> Result<()> {
         self.0.sweep_tables(&mut Default::default(), true).await
@@ -126,6 +141,10 @@ impl Core {
         let open = self.tables.get(|| Ok(self.catalog.read().get(id)?.table.clone()))?;
         open.check_not_dropped()?;
         Ok(open)
+    }
+
+    fn shard(&self, table: TableId, bucket: BucketId) -> &Shard {
+        &self.shards[shard_of(table, bucket, self.shards.len())]
     }
 
     /// Sorts items into the shards of their buckets, keeping their order within each.

@@ -74,6 +74,7 @@ pub(super) async fn restore(
         snapshots,
         upkeep,
         groups: Default::default(),
+        transactions: Default::default(),
         tasks,
     }))
 }
@@ -106,6 +107,8 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
         cause = core.health.stopped() => return Err(cause),
     }
     core.spawn(core.clone().keep_sweeping());
+    core.spawn(core.clone().keep_compacting());
+    core.spawn(core.clone().keep_transactors());
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use lough_common::{BucketId, Offset, Result};
 
 use super::Core;
 use crate::shard::{Step, Work};
-use crate::tables::OpenTable;
+use crate::tables::{Holds, Layout, OpenTable};
 
 impl Core {
     pub(super) async fn enforce_retention(&self) -> Result<()> {
@@ -30,25 +30,30 @@ impl Core {
     fn expired(&self, open: &OpenTable) -> Vec<(BucketId, Offset)> {
         let (mut holds, layout) = (open.holds.lock(), open.layout());
         let table = &layout.table;
+        let limits = self.removable_before(&layout, &holds);
+        let before_ms = table.log_retention().map_or(i64::MIN, |retention| before(now_ms(), retention));
+        let keep_bytes = table.options.retention_bytes.filter(|_| table.options.cleanup.deletes);
+        let expired =
+            table.buckets().zip(&*layout.buckets).zip(limits).filter_map(|((id, bucket), limit)| {
+                let start = bucket.log.expired(limit, before_ms, keep_bytes)?;
+                holds.raise_floor(id, start);
+                Some((id, start))
+            });
+        expired.collect()
+    }
+
+    /// For each of the first buckets, the offset before which nothing needs its log.
+    pub(super) fn removable_before(&self, layout: &Layout, holds: &Holds) -> Vec<Offset> {
+        let table = &layout.table;
         let mut limits = if table.options.datalake_enabled {
             self.committed(table.id).map(|snapshot| snapshot.position.offsets).unwrap_or_default()
         } else if table.is_keyed() {
             Vec::new()
         } else {
-            vec![Offset(u64::MAX); layout.buckets.len()]
+            layout.buckets.iter().map(|bucket| bucket.stable_end()).collect()
         };
-        if limits.is_empty() {
-            return Vec::new();
-        }
         holds.restrict(&mut limits);
         self.hold_for_groups(table.id, &mut limits);
-        let before_ms = before(now_ms(), table.options.log_ttl);
-        let expired =
-            table.buckets().zip(&*layout.buckets).zip(limits).filter_map(|((id, bucket), limit)| {
-                let start = bucket.log.expired(limit, before_ms, table.options.retention_bytes)?;
-                holds.raise_floor(id, start);
-                Some((id, start))
-            });
-        expired.collect()
+        limits
     }
 }

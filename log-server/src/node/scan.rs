@@ -72,7 +72,7 @@ impl Scan {
     /// in it, and about how much work it is, or `None` if there is nothing to read yet.
     pub fn plan(&mut self) -> (Arc<Table>, Option<usize>) {
         for stretch in &mut self.stretches {
-            stretch.until = stretch.end.min(stretch.bucket.log.end());
+            stretch.until = stretch.end.min(stretch.bucket.stable_end());
         }
         let table = self.open.layout().table.clone();
         if self.rescales_passed < table.rescales.len() {
@@ -80,8 +80,9 @@ impl Scan {
         }
         let now_ms = now_ms();
         let ready = self.stretches.iter().filter(|stretch| stretch.cursor.next() < stretch.until);
-        let ready =
-            ready.map(|stretch| stretch.cursor.warm_bytes(&stretch.bucket.log, now_ms).unwrap_or(usize::MAX));
+        let ready = ready.map(|stretch| {
+            stretch.bucket.log.warm_bytes(stretch.cursor.next(), now_ms).unwrap_or(usize::MAX)
+        });
         (table, ready.reduce(usize::saturating_add))
     }
 
@@ -105,7 +106,15 @@ impl Scan {
             let index = self.turn;
             let Stretch { bucket, cursor, until, .. } = &mut self.stretches[index];
             if cursor.next() < *until {
-                match cursor.read(&bucket.log, *until, &self.content, &mut budget_bytes, &mut batches) {
+                let aborted = bucket.aborted();
+                match cursor.read(
+                    &bucket.log,
+                    *until,
+                    &self.content,
+                    &aborted,
+                    &mut budget_bytes,
+                    &mut batches,
+                ) {
                     Err(_) if !batches.is_empty() => break,
                     result => result?,
                 }

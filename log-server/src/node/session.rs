@@ -17,6 +17,8 @@ pub enum Principal {
     Admin,
     /// The node's own services, such as tiering.
     Node,
+    /// A Kafka client that its listener has let in.
+    Kafka,
 }
 
 #[derive(Clone)]

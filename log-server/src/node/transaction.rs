@@ -75,12 +75,13 @@ impl Core {
         })
     }
 
-    /// After a restart, merges what was decided and discards the rest.
-    pub(super) async fn finish_transactions(&self) -> Result<()> {
+    /// After a restart, merges what was decided and discards the rest, but for Kafka's open transactions.
+    pub(super) async fn finish_transactions(self: &Arc<Self>) -> Result<()> {
+        let still_open = self.resume_transactors().await?;
         let decided = self.catalog.read().decided().clone();
         let staged: BTreeSet<_> =
             self.shards.iter().flat_map(|shard| shard.machine.staging.transactions()).collect();
-        for (id, table) in staged {
+        for (id, table) in staged.into_iter().filter(|(id, _)| !still_open.contains(id)) {
             match (self.table(table), decided.get(&id)) {
                 (Ok(open), Some(&at_ms)) => self.merge(&open, Decision { transaction: id, at_ms }).await?,
                 _ => self.discard(id).await?,
@@ -91,7 +92,35 @@ impl Core {
             .map(drop)
     }
 
-    async fn merge(&self, open: &Arc<OpenTable>, decision: Decision) -> Result<()> {
+    /// Makes sure that the merge of rows which were staged under any version of the table cannot fail, for as
+    /// long as the lock that comes with the decision is held.
+    pub(super) async fn prepare_merge(
+        self: &Arc<Self>,
+        open: &OpenTable,
+        transaction: TransactionId,
+    ) -> Result<(Decision, Box<dyn Send>)> {
+        let table = open.layout().table.clone();
+        if table.merge_may_refuse() || table.options.merge_engine == MergeEngine::FirstRow {
+            let alone = open.wait_for(open.writers.clone().write_owned(), PATIENCE).await?;
+            return Ok((self.rehearse(open, transaction).await?, Box::new(alone)));
+        }
+        let turn = open.wait_for(open.writers.clone().read_owned(), PATIENCE).await?;
+        Ok((Decision { transaction, at_ms: now_ms() }, Box::new(turn)))
+    }
+
+    /// No writer may be at work, so that the merge finds what the rehearsal did.
+    async fn rehearse(self: &Arc<Self>, open: &OpenTable, transaction: TransactionId) -> Result<Decision> {
+        let (layout, decision) = (open.layout(), Decision { transaction, at_ms: now_ms() });
+        let rehearse_all = move |core: &Core| {
+            let memory_bytes = core.config.key_cache_bytes;
+            core.shards
+                .iter()
+                .try_for_each(|it| shard::rehearse(&layout, &it.machine.staging, decision, memory_bytes))
+        };
+        self.on_disk(rehearse_all).await.map(|()| decision)
+    }
+
+    pub(super) async fn merge(&self, open: &Arc<OpenTable>, decision: Decision) -> Result<()> {
         let merged = try_join_all(self.shards.iter().map(|shard| self.merge_in(shard, open, decision))).await;
         // A drop takes the staged rows with it, and then there is nothing to finish.
         if self.catalog.read().get(open.id).is_err() { Ok(()) } else { merged.map(drop) }
@@ -109,7 +138,7 @@ impl Core {
         Ok(())
     }
 
-    async fn discard(&self, id: TransactionId) -> Result<()> {
+    pub(super) async fn discard(&self, id: TransactionId) -> Result<()> {
         try_join_all(self.shards.iter().map(|shard| shard.perform(Work::Steps(vec![Step::Discard(id)]))))
             .await
             .map(drop)
@@ -191,20 +220,13 @@ impl Transaction {
         core.catalog.read().get(open.id).map(drop)
     }
 
-    /// Takes the table for itself, so that the merge finds what the rehearsal did.
+    /// Takes the table for itself first.
     async fn rehearse(&mut self) -> Result<Decision> {
         if self.exclusive.is_none() {
             self.exclusive =
                 Some(self.open.wait_for(self.open.writers.clone().write_owned(), PATIENCE).await?);
         }
-        let (layout, decision) = (self.open.layout(), Decision { transaction: self.id, at_ms: now_ms() });
-        let rehearse_all = move |core: &Core| {
-            let memory_bytes = core.config.key_cache_bytes;
-            core.shards
-                .iter()
-                .try_for_each(|it| shard::rehearse(&layout, &it.machine.staging, decision, memory_bytes))
-        };
-        self.core.on_disk(rehearse_all).await.map(|()| decision)
+        self.core.rehearse(&self.open, self.id).await
     }
 
     async fn decide_and_merge(

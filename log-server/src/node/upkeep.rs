@@ -28,6 +28,7 @@ pub(super) struct Upkeep {
     checkpointing: tokio::sync::Mutex<()>,
     /// Shared by blocking work, which outlives a task that is cancelled.
     disk_work: RwLock<()>,
+    pub compacting: tokio::sync::Mutex<()>,
     pub sweep_wanted: Notify,
     /// Dropped tables whose folders are still there.
     dropped: Mutex<Vec<TableId>>,

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use lough_client::transport::SERVER_NAME;
 use lough_common::{Error, Result};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair,
 };
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
@@ -52,22 +53,42 @@ impl Credentials {
         self.token.as_bytes().ct_eq(token.as_bytes()).into()
     }
 
-    fn generate() -> Result<Self, rcgen::Error> {
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "Lough cluster authority");
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    /// Tells this cluster from any other, and gives nothing away.
+    pub fn cluster_id(&self) -> [u8; 16] {
+        let digest = ring::digest::digest(&ring::digest::SHA256, self.authority_pem.as_bytes());
+        std::array::from_fn(|index| digest.as_ref()[index])
+    }
 
-        let (mut node, key) = (CertificateParams::new([SERVER_NAME.into()])?, KeyPair::generate()?);
-        node.distinguished_name.push(DnType::CommonName, "Lough node");
-        node.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    /// A new certificate from the authority for these hosts, and its key in PKCS #8. Both are DER.
+    pub fn issue(&self, hosts: Vec<String>) -> Result<(Vec<u8>, Vec<u8>)> {
+        let authority = KeyPair::try_from(&self.authority_key[..]).map_err(Error::damaged)?;
+        sign(hosts, &Issuer::new(authority_params(), authority)).map_err(Error::invalid)
+    }
+
+    fn generate() -> Result<Self, rcgen::Error> {
+        let authority = CertifiedIssuer::self_signed(authority_params(), KeyPair::generate()?)?;
+        let (certificate, key) = sign(vec![SERVER_NAME.into()], &authority)?;
         Ok(Self {
             authority_pem: authority.pem(),
             authority_key: authority.key().serialize_der(),
-            certificate: node.signed_by(&key, &authority)?.der().to_vec(),
-            key: key.serialize_der(),
+            certificate,
+            key,
             token: hex::encode(rand::random::<[u8; 32]>()),
             reset_key: rand::random(),
         })
     }
+}
+
+fn authority_params() -> CertificateParams {
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, "Lough cluster authority");
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority
+}
+
+fn sign(hosts: Vec<String>, authority: &Issuer<KeyPair>) -> Result<(Vec<u8>, Vec<u8>), rcgen::Error> {
+    let (mut node, key) = (CertificateParams::new(hosts)?, KeyPair::generate()?);
+    node.distinguished_name.push(DnType::CommonName, "Lough node");
+    node.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    Ok((node.signed_by(&key, authority)?.der().to_vec(), key.serialize_der()))
 }

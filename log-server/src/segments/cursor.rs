@@ -5,16 +5,15 @@ use lough_common::wire::Content;
 use lough_common::{Error, Offset, Result};
 
 use super::Log;
+use crate::tables::Aborted;
 
-/// A batch this young is taken to be in the page cache still.
-const WARM_MS: i64 = 5_000;
 /// A shorter read is left to ordinary page faults, which map their neighbours too.
 const LEAST_LOADED_BYTES: usize = 128 << 10;
 
 pub(crate) struct Cursor {
     next: Offset,
-    /// The base offset of a segment, and the position in it of the batch that holds `next`.
-    place: Option<(Offset, usize)>,
+    /// The base offset and the generation of a segment, and the position in it of the batch that holds `next`.
+    place: Option<((Offset, u32), usize)>,
 }
 
 impl Cursor {
@@ -26,15 +25,9 @@ impl Cursor {
         self.next
     }
 
-    /// The bytes between here and the log's end, if they are all recent enough to be in memory.
-    pub fn warm_bytes(&self, log: &Log, now_ms: i64) -> Option<usize> {
-        let (_, extent) = log.first_segment(|extent| extent.end > self.next)?;
-        let position = self.place.filter(|(base, _)| *base == extent.base)?.1;
-        (extent.end == log.end() && now_ms - extent.last_ms < WARM_MS).then(|| extent.size_bytes - position)
-    }
-
     /// Adds the next batches of one segment to `out`, checked and cut down to `content`, until they
-    /// reach `until` or `budget_bytes` are spent. The first may begin before the cursor. May block.
+    /// reach `until` or `budget_bytes` are spent. The first may begin before the cursor, and of those
+    /// that are `aborted` only the headers come. May block.
     ///
     /// The batches before a damaged one are delivered, and the next call reports the damage.
     pub fn read(
@@ -42,6 +35,7 @@ impl Cursor {
         log: &Log,
         until: Offset,
         content: &Content,
+        aborted: &Aborted,
         budget_bytes: &mut usize,
         out: &mut Vec<Batch>,
     ) -> Result<()> {
@@ -50,7 +44,7 @@ impl Cursor {
         let (segment, extent) =
             holding.ok_or_else(|| Error::out_of_range(format!("offset {} is not in the log", self.next)))?;
         let start = match self.place {
-            Some((base, position)) if base == extent.base => position,
+            Some((file, position)) if file == (extent.base, extent.generation) => position,
             _ if self.next == extent.base => 0,
             _ => segment.find(&log.files, &extent, |header| header.end_offset() > self.next)?.0,
         };
@@ -62,8 +56,16 @@ impl Cursor {
         let mut rest = map.slice(start..extent.size_bytes);
         while !rest.is_empty() && self.next < until && *budget_bytes > 0 {
             let position = extent.size_bytes - rest.len();
-            let checked = segment.parse(&mut rest, position).and_then(|batch| {
+            let parsed = segment.parse(&mut rest, position);
+            // Kafka's consumers take no more than they ask for, so such a batch would be checked for nothing.
+            let is_too_large = |batch: &Batch| batch.has_records() && batch.body().len() > *budget_bytes;
+            if position > start && parsed.as_ref().is_ok_and(is_too_large) {
+                break;
+            }
+            let checked = parsed.and_then(|batch| {
                 let batch = match (content, batch.header.kind == BatchKind::Hidden) {
+                    _ if batch.has_records() && aborted.has(&batch.header) => batch.emptied(),
+                    _ if batch.header.kind.is_kafkas() => batch,
                     (Content::Rows, false) | (Content::Hidden, true) => batch,
                     (Content::Columns(columns), false) => batch.prune(columns),
                     (Content::NewRows(columns), false) => {
@@ -83,7 +85,7 @@ impl Cursor {
             };
             *budget_bytes = budget_bytes.saturating_sub(batch.size_bytes());
             self.next = batch.header.end_offset();
-            self.place = Some((extent.base, extent.size_bytes - rest.len()));
+            self.place = Some(((extent.base, extent.generation), extent.size_bytes - rest.len()));
             out.push(batch);
         }
         Ok(())

@@ -15,7 +15,7 @@ const MOST_MAPS: usize = 16_384;
 
 pub(crate) struct SegmentFiles {
     pub(super) disk: Arc<dyn Disk>,
-    pub(super) root: PathBuf,
+    pub root: PathBuf,
     open: Cache<Arc<Path>, Arc<dyn File>>,
     maps: Cache<Arc<Path>, Arc<dyn Map>>,
 }

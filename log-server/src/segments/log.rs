@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::SegmentFiles;
+use super::compaction::Passes;
 use super::files::EXTENSION;
 use super::segment::{Extent, Segment};
 use crate::consensus::Capture;
@@ -22,6 +23,9 @@ use crate::disk::record::damaged;
 /// them would go at once, and the journal's next write would queue behind them.
 const WRITE_BACK_BYTES: u64 = 1 << 20;
 
+/// A batch this young is taken to be in the page cache still.
+const WARM_MS: i64 = 5_000;
+
 /// A log as a checkpoint has it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct LogImage {
@@ -29,6 +33,8 @@ pub(crate) struct LogImage {
     end: Offset,
     last_ms: i64,
     written_bytes: u64,
+    deleted_before: Offset,
+    passes: Passes,
 }
 
 #[derive(Default)]
@@ -36,6 +42,9 @@ struct State {
     segments: VecDeque<(Arc<Segment>, Extent)>,
     last_ms: i64,
     written_bytes: u64,
+    /// What is before this has been deleted by a Kafka client, though tiering may still need it.
+    deleted_before: Offset,
+    passes: Passes,
     /// The log's end at the last capture. Segments that reach past it are not synced.
     captured: Offset,
 }
@@ -59,7 +68,7 @@ impl Log {
     pub fn restore(&self, image: LogImage) -> Result<Vec<PathBuf>> {
         let mut segments = VecDeque::new();
         for extent in image.extents {
-            let path = self.path(extent.base);
+            let path = self.path(&extent);
             let file = self.files.disk.open(&path, Mode::Existing).map_err(Error::damaged)?;
             let (found, expected) = (file.size_bytes()?, extent.size_bytes as u64);
             if found < expected {
@@ -74,6 +83,8 @@ impl Log {
             segments,
             last_ms: image.last_ms,
             written_bytes: image.written_bytes,
+            deleted_before: image.deleted_before,
+            passes: image.passes,
             captured: image.end,
         };
         self.end.store(image.end.0, Ordering::Release);
@@ -94,7 +105,8 @@ impl Log {
         }
         state.captured = end;
         let extents = state.segments.iter().map(|(_, extent)| *extent).collect();
-        LogImage { extents, end, last_ms: state.last_ms, written_bytes: state.written_bytes }
+        let State { last_ms, written_bytes, deleted_before, .. } = *state;
+        LogImage { extents, end, last_ms, written_bytes, deleted_before, passes: state.passes.clone() }
     }
 
     /// The first offset that it has, or its end if it has none.
@@ -143,13 +155,11 @@ impl Log {
             Some((segment, extent)) if has_room(&extent) => (segment, extent),
             full => {
                 full.inspect(|(segment, _)| self.files.close(&segment.path));
-                let segment = Segment::new(self.path(base));
-                self.files.create(&segment.path)?;
                 let capacity_bytes = segment_bytes.max(size_bytes);
-                (
-                    segment,
-                    Extent { base, end: base, size_bytes: 0, capacity_bytes, first_ms, last_ms: first_ms },
-                )
+                let extent = Extent { base, capacity_bytes, first_ms, ..Extent::default() };
+                let segment = Segment::new(self.path(&extent));
+                self.files.create(&segment.path)?;
+                (segment, extent)
             }
         };
 
@@ -165,13 +175,15 @@ impl Log {
         segment.mark(extent.size_bytes, first.header);
 
         let (end, last_ms) = (last.header.end_offset(), last.header.timestamp_ms);
+        let newest_record_ms =
+            batches.iter().map(Batch::newest_record_ms).fold(extent.newest_record_ms, Ord::max);
         let mut state = self.state.lock();
         if extent.size_bytes > 0 {
             state.segments.pop_back();
         }
         state.segments.push_back((
             segment,
-            Extent { end, last_ms, size_bytes: extent.size_bytes + size_bytes, ..extent },
+            Extent { end, last_ms, newest_record_ms, size_bytes: extent.size_bytes + size_bytes, ..extent },
         ));
         state.last_ms = last_ms;
         state.written_bytes += size_bytes as u64;
@@ -179,7 +191,7 @@ impl Log {
         Ok(())
     }
 
-    /// Where the log would start without the segments that end by `limit` and that are older than
+    /// Where the log would start without the segments that end by `limit` and that are deleted, older than
     /// `before_ms` or beyond the newest `keep_bytes`. `None` if there are none.
     pub fn expired(&self, limit: Offset, before_ms: i64, keep_bytes: Option<u64>) -> Option<Offset> {
         let state = self.state.lock();
@@ -187,7 +199,9 @@ impl Log {
         let expired = state.segments.iter().map(|(_, extent)| extent).take_while(|extent| {
             later_bytes -= extent.size_bytes as u64;
             extent.end <= limit
-                && (extent.last_ms < before_ms || keep_bytes.is_some_and(|keep| later_bytes >= keep))
+                && (extent.end <= state.deleted_before
+                    || extent.last_ms < before_ms
+                    || keep_bytes.is_some_and(|keep| later_bytes >= keep))
         });
         expired.last().map(|extent| extent.end)
     }
@@ -213,13 +227,80 @@ impl Log {
         Ok(segment.find(&self.files, &extent, |header| header.timestamp_ms >= time_ms)?.1.base_offset)
     }
 
+    /// The first batch that ends after `from` and has a record of this time or later. Blocks.
+    pub fn first_with_record_since(&self, time_ms: i64, mut from: Offset) -> Result<Option<Batch>> {
+        while let Some((segment, extent)) = self.first_segment(|extent| extent.end > from) {
+            if extent.newest_record_ms >= Some(time_ms) {
+                let is_wanted = |batch: &Batch| {
+                    batch.header.end_offset() > from && batch.newest_record_ms() >= Some(time_ms)
+                };
+                let mut batches = segment.headers(&self.files, &extent)?;
+                if let Some(found) = batches.find(|batch| batch.as_ref().map_or(true, is_wanted)) {
+                    return found.and_then(|batch| batch.verify().map(|()| Some(batch)));
+                }
+            }
+            from = extent.end;
+        }
+        Ok(None)
+    }
+
+    pub fn newest_record_ms(&self) -> Option<i64> {
+        self.state.lock().segments.iter().filter_map(|(_, extent)| extent.newest_record_ms).max()
+    }
+
+    /// About how many bytes there are from an offset on, if they are all recent enough to be in memory.
+    pub fn warm_bytes(&self, from: Offset, now_ms: i64) -> Option<usize> {
+        let (_, last) = *self.state.lock().segments.back()?;
+        let share = last.end.0.saturating_sub(from.0) as f64 / (last.end.0 - last.base.0) as f64;
+        (from >= last.base && now_ms - last.last_ms < WARM_MS)
+            .then_some((share * last.size_bytes as f64) as usize)
+    }
+
+    pub fn deleted_before(&self) -> Offset {
+        self.state.lock().deleted_before
+    }
+
+    pub fn delete_before(&self, offset: Offset) {
+        let mut state = self.state.lock();
+        state.deleted_before = state.deleted_before.max(offset);
+    }
+
+    /// All segments but the newest, and how far they have been compacted.
+    pub(super) fn sealed(&self) -> (Vec<(Arc<Segment>, Extent)>, Passes) {
+        let state = self.state.lock();
+        (state.segments.iter().rev().skip(1).rev().cloned().collect(), state.passes.clone())
+    }
+
+    pub(super) fn set_passes(&self, passes: Passes) {
+        self.state.lock().passes = passes;
+    }
+
+    /// Puts a synced segment in the place of others, and returns their files. Does nothing if any has gone.
+    pub(super) fn replace(&self, old: &[Extent], segment: Arc<Segment>, extent: Extent) -> Vec<PathBuf> {
+        let segments = &mut self.state.lock().segments;
+        let first = segments.partition_point(|(_, other)| other.base < extent.base);
+        if !segments.range(first..).map(|(_, extent)| extent).take(old.len()).eq(old) {
+            return Vec::new();
+        }
+        let replaced = segments.drain(first..first + old.len()).map(|(segment, _)| {
+            self.files.forget(&segment.path);
+            segment.path.to_path_buf()
+        });
+        let replaced = replaced.collect();
+        segments.insert(first, (segment, extent));
+        replaced
+    }
+
     /// The first segment that is `wanted`. Every segment after it must be wanted too.
     pub(super) fn first_segment(&self, wanted: impl Fn(&Extent) -> bool) -> Option<(Arc<Segment>, Extent)> {
         let state = self.state.lock();
         state.segments.get(state.segments.partition_point(|(_, extent)| !wanted(extent))).cloned()
     }
 
-    fn path(&self, base: Offset) -> Arc<Path> {
-        self.files.root.join(&*self.folder).join(format!("{}-{:020}.{EXTENSION}", self.number, base.0)).into()
+    pub(super) fn path(&self, extent: &Extent) -> Arc<Path> {
+        let generation =
+            if extent.generation == 0 { String::new() } else { format!("-{}", extent.generation) };
+        let name = format!("{}-{:020}{generation}.{EXTENSION}", self.number, extent.base.0);
+        self.files.root.join(&*self.folder).join(name).into()
     }
 }

@@ -3,11 +3,14 @@
 //! Segments are synced only at checkpoints. A checkpoint records how long each was, and a restart
 //! cuts them back to that and replays the rest from the journal.
 
+mod compaction;
 mod cursor;
 mod files;
 mod log;
+mod rewrite;
 mod segment;
 
+pub(crate) use compaction::Compaction;
 pub(crate) use cursor::Cursor;
 pub(crate) use files::SegmentFiles;
 pub(crate) use log::{Log, LogImage};

@@ -16,7 +16,7 @@ use crate::disk::record::damaged;
 const MARK_SPACING_BYTES: usize = 64 << 10;
 
 /// What a segment holds. It is never empty.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Extent {
     pub base: Offset,
     pub end: Offset,
@@ -25,6 +25,10 @@ pub(super) struct Extent {
     pub capacity_bytes: usize,
     pub first_ms: i64,
     pub last_ms: i64,
+    /// The latest time that a Kafka consumer finds in it.
+    pub newest_record_ms: Option<i64>,
+    /// How often compaction has replaced the segment that begins here.
+    pub generation: u32,
 }
 
 pub(super) struct Segment {
@@ -70,6 +74,31 @@ impl Segment {
                 return Ok((position, header));
             }
         }
+    }
+
+    /// All its batches, of which only the headers are checked.
+    pub fn headers(
+        &self,
+        files: &SegmentFiles,
+        extent: &Extent,
+    ) -> Result<impl Iterator<Item = Result<Batch>>> {
+        let (mut rest, size_bytes) =
+            (files.map(&self.path, extent.capacity_bytes)?.slice(0..extent.size_bytes), extent.size_bytes);
+        Ok(std::iter::from_fn(move || {
+            let position = size_bytes - rest.len();
+            (position < size_bytes).then(|| self.parse(&mut rest, position))
+        }))
+    }
+
+    /// All its batches, checked.
+    pub fn batches(
+        &self,
+        files: &SegmentFiles,
+        extent: &Extent,
+    ) -> Result<impl Iterator<Item = Result<Batch>>> {
+        let checked =
+            |batch: Batch| batch.verify().map(|()| batch).map_err(|error| damaged(&self.path, error));
+        Ok(self.headers(files, extent)?.map(move |batch| batch.and_then(checked)))
     }
 
     pub fn parse(&self, bytes: &mut Bytes, position: usize) -> Result<Batch> {

@@ -15,7 +15,7 @@ use super::staging::{Staging, StagingImage};
 use super::{Append, Placement, Step};
 use crate::consensus::{Capture, Command, Machine};
 use crate::segments::LogImage;
-use crate::tables::{Bucket, Layout, OpenTable, Producers, Tables};
+use crate::tables::{Bucket, Layout, OpenTable, Producers, Senders, Tables};
 
 /// A shard as its checkpoint has it.
 #[derive(Default, Serialize, Deserialize)]
@@ -29,6 +29,7 @@ struct BucketImage {
     bucket: BucketId,
     log: LogImage,
     producers: Producers,
+    senders: Senders,
 }
 
 pub(crate) struct ShardMachine {
@@ -55,10 +56,11 @@ impl ShardMachine {
         for (table, buckets) in image.tables {
             let open = tables.get(|| Ok(table.clone()))?;
             let layout = open.layout();
-            for BucketImage { bucket, log, producers } in buckets {
+            for BucketImage { bucket, log, producers, senders } in buckets {
                 let bucket = layout.bucket(bucket)?;
                 known.extend(bucket.log.restore(log)?);
                 *bucket.producers.lock() = producers;
+                *bucket.senders.lock() = senders;
                 open.written_bytes.fetch_add(bucket.log.position().1, Ordering::Relaxed);
             }
             defined.insert(table.id, (open, table.schema.id()));
@@ -80,6 +82,11 @@ impl ShardMachine {
 
     fn table(&self, id: TableId) -> Option<Arc<OpenTable>> {
         self.defined.lock().get(&id).map(|(open, _)| open.clone())
+    }
+
+    /// Has these files removed once a checkpoint no longer names them.
+    pub fn retire(&self, files: Vec<PathBuf>) {
+        self.obsolete.lock().extend(files);
     }
 
     /// Forgets every append that was proposed and has not been applied.
@@ -126,6 +133,11 @@ impl ShardMachine {
                         .remove(|offsets| offsets.end <= *offset, &mut self.obsolete.lock());
                 }
             }
+            Step::DeleteBefore(table, bucket, offset) => {
+                if let Some(open) = self.table(*table) {
+                    open.layout().bucket(*bucket)?.log.delete_before(*offset);
+                }
+            }
             Step::Drop(table) => self.drop_table(*table),
             Step::Stage(transaction, table, batch) => {
                 self.staging.stage(*transaction, *table, batch.clone())?
@@ -152,8 +164,10 @@ impl ShardMachine {
             }
             (None, _) => {}
         }
-        // Rows outlive their time to live by at most the span of their segment.
-        let segment_ms = i64::try_from(options.log_ttl.as_millis() / 4).unwrap_or(i64::MAX);
+        if let Some(stamp) = append.stamp {
+            bucket.senders.lock().record(stamp, &append.receipt);
+        }
+        let segment_ms = i64::try_from(layout.table.segment_span().as_millis()).unwrap_or(i64::MAX);
         bucket.log.append(&append.batches, options.segment_bytes as usize, segment_ms)?;
         open.written_bytes
             .fetch_add(append.batches.iter().map(|batch| batch.size_bytes() as u64).sum(), Ordering::Relaxed);
@@ -195,12 +209,15 @@ impl Machine for ShardMachine {
         for (open, _) in self.defined.lock().values() {
             let layout = open.layout();
             let buckets = self.own_buckets(&layout).map(|(id, bucket)| {
-                let mut producers = bucket.producers.lock();
+                let (mut producers, mut senders) = (bucket.producers.lock(), bucket.senders.lock());
                 producers.forget_idle(idle_before_ms);
+                senders.forget_idle(idle_before_ms);
+                senders.forget_aborted(bucket.log.start());
                 BucketImage {
                     bucket: id,
                     log: bucket.log.capture(&mut capture),
                     producers: producers.clone(),
+                    senders: senders.clone(),
                 }
             });
             image.tables.push((layout.table.clone(), buckets.collect()));

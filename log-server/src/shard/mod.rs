@@ -14,7 +14,7 @@ pub(crate) use machine::ShardMachine;
 use parking_lot::Mutex;
 pub(crate) use proposer::{Outcomes, Work};
 pub(crate) use rehearsal::rehearse;
-pub(crate) use sequencer::{Decision, Produced};
+pub(crate) use sequencer::{Decision, Produced, Sent};
 pub(crate) use step::{Append, Step, TransactionId};
 use tokio::sync::{mpsc, oneshot};
 

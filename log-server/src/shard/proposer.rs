@@ -12,7 +12,7 @@ use lough_common::batch::Batch;
 use lough_common::{Error, Offset, Result, SchemaId, TableId, limits};
 use tokio::sync::{OwnedRwLockReadGuard, Semaphore, mpsc, oneshot};
 
-use super::sequencer::{self, Decision, MERGE_STEP_BYTES, Produced, Sequenced, Sequencer};
+use super::sequencer::{self, Decision, MERGE_STEP_BYTES, Produced, Sent, Sequenced, Sequencer};
 use super::{Append, ShardMachine, Step, TransactionId};
 use crate::consensus::{Command, Leadership, Replica};
 use crate::offload::{self, KEYED_ROW_BYTES};
@@ -29,6 +29,8 @@ pub(crate) type Outcomes = Vec<Result<Range<Offset>>>;
 pub(crate) enum Work {
     /// With the writer's share of [`OpenTable::writers`], which is kept until the writes are applied.
     Produce(Arc<OpenTable>, Vec<Produced>, Arc<OwnedRwLockReadGuard<()>>),
+    /// The same for Kafka's producers. A transaction's markers wait for no turn.
+    Send(Arc<OpenTable>, Vec<Sent>, Option<Arc<OwnedRwLockReadGuard<()>>>),
     /// A decided transaction's oldest batches, each with how many of its rows are merged already. This may
     /// stop short, and then has to be resumed from what is still staged.
     Merge(Arc<OpenTable>, Decision, Vec<(Batch, usize)>),
@@ -46,6 +48,7 @@ impl Work {
     fn weight_bytes(&self) -> usize {
         match self {
             Self::Produce(open, writes, _) => weigh(open, writes.iter().map(|write| &write.batch)),
+            Self::Send(open, writes, _) => weigh(open, writes.iter().flat_map(|write| &write.batch)),
             Self::Merge(open, _, batches) => weigh(open, batches.iter().map(|(batch, _)| batch)),
             Self::Stage(open, _, batches) => weigh(open, batches.iter()),
             Self::Steps(_) => 0,
@@ -130,7 +133,12 @@ struct Entry {
 impl Entry {
     fn add(&mut self, Job { work, reply }: Job) -> Waiting {
         let (outcomes, _turn) = match work {
-            Work::Produce(open, writes, turn) => (self.produce(&open, writes), Some(turn)),
+            Work::Produce(open, writes, turn) => {
+                (self.write(&open, writes, |sequencer, write| sequencer.produced(write)), Some(turn))
+            }
+            Work::Send(open, writes, turn) => {
+                (self.write(&open, writes, |sequencer, write| sequencer.sent(write)), turn)
+            }
             Work::Merge(open, decision, batches) => {
                 (self.merge(&open, decision, batches).map(|()| Vec::new()), None)
             }
@@ -145,17 +153,25 @@ impl Entry {
         Waiting { outcomes, reply, _turn }
     }
 
-    fn produce(&mut self, open: &OpenTable, writes: Vec<Produced>) -> Result<Outcomes> {
+    fn write<T>(
+        &mut self,
+        open: &OpenTable,
+        writes: Vec<T>,
+        sequence: impl Fn(&mut Sequencer, T) -> Result<Sequenced>,
+    ) -> Result<Outcomes> {
         let layout = self.define(open)?;
         if self.changelog_bytes >= limits::REPLACED_BYTES {
             return Err(Error::busy("other writes have filled the entry"));
         }
         let mut sequencer = self.sequencer(&layout, limits::REPLACED_BYTES);
-        let outcome = |write: Produced| {
-            let written = (write.batch.header.row_count, write.batch.size_bytes());
-            Ok(match sequencer.produced(write)? {
+        let outcome = |write: T| {
+            Ok(match sequence(&mut sequencer, write)? {
                 Sequenced::Duplicate(offsets) => offsets,
-                Sequenced::New(append) => self.push(open, append, written),
+                Sequenced::New(append, written) => self.push(open, append, written),
+                Sequenced::Staged(append, transaction, batch) => {
+                    self.steps.push(Step::Stage(transaction, open.id, batch));
+                    self.push(open, append, (0, 0))
+                }
             })
         };
         let outcomes = writes.into_iter().map(outcome).collect();
@@ -167,8 +183,7 @@ impl Entry {
         let layout = self.define(open)?;
         let mut sequencer = self.sequencer(&layout, MERGE_STEP_BYTES);
         for (batch, merged_rows) in batches {
-            let written =
-                if merged_rows == 0 { (batch.header.row_count, batch.size_bytes()) } else { (0, 0) };
+            let written = if merged_rows == 0 { sequencer::size_of(&batch) } else { (0, 0) };
             self.push(open, sequencer.staged(batch, merged_rows, decision)?, written);
             if sequencer.budget_bytes == 0 {
                 break;

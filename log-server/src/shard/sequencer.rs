@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use lough_common::batch::{Batch, BatchKind, Header};
 use lough_common::clock::now_ms;
-use lough_common::merge::{Form, KeyHash, Merged, Moment, PriorStates};
-use lough_common::{Changes, Error, ErrorKind, Offset, Result, Sequence, limits, routing};
+use lough_common::merge::{Form, KeyHash, KeyUpdates, Merged, Moment, PriorStates};
+use lough_common::{
+    BucketId, Changes, Error, ErrorKind, Offset, ProducerId, Result, Sequence, limits, routing,
+};
 
 use super::step::MergedPart;
 use super::{Append, TransactionId};
 use crate::keys::KeyReader;
-use crate::tables::{Bucket, Layout, Receipt};
+use crate::tables::{Bucket, Layout, Receipt, Stamp};
 
 /// The changelog at which the merge of a staged batch stops, and leaves the rest for the next entry. Its
 /// rehearsal stops at the same rows, and so makes the very same changes.
@@ -28,6 +30,16 @@ pub(crate) struct Produced {
     pub bucket_count: u32,
 }
 
+/// A Kafka producer's write to one bucket.
+pub(crate) struct Sent {
+    pub bucket: BucketId,
+    /// Records or rows. There are none if all the rows belong in other buckets.
+    pub batch: Option<Batch>,
+    pub stamp: Option<Stamp>,
+    /// The transaction that the rows wait for.
+    pub stage: Option<TransactionId>,
+}
+
 /// A transaction, and the time as of which it is merged.
 #[derive(Clone, Copy)]
 pub(crate) struct Decision {
@@ -36,8 +48,16 @@ pub(crate) struct Decision {
 }
 
 pub(super) enum Sequenced {
-    New(Arc<Append>),
+    /// With the rows and the bytes that it was made from.
+    New(Arc<Append>, (u32, usize)),
+    /// The append only records the producer's sequence.
+    Staged(Arc<Append>, TransactionId, Batch),
     Duplicate(Range<Offset>),
+}
+
+/// The rows and the bytes that a batch counts as.
+pub(super) fn size_of(batch: &Batch) -> (u32, usize) {
+    (if batch.header.kind == BatchKind::Marker { 0 } else { batch.header.row_count }, batch.size_bytes())
 }
 
 /// A client's batch with the table's columns, and how it is to be merged.
@@ -87,8 +107,8 @@ pub(super) struct Sequencer<'a> {
 
 impl Sequencer<'_> {
     pub fn produced(&mut self, Produced { batch, follows, bucket_count }: Produced) -> Result<Sequenced> {
-        let (table, Header { producer, sequence, .. }) = (&self.layout.table, batch.header);
-        let tail = Tail::of(self.layout, &batch)?;
+        let (table, Header { bucket, producer, sequence, .. }) = (&self.layout.table, batch.header);
+        let tail = Tail::of(self.layout, bucket)?;
         let receipts = tail.proposed.iter().map(|append| &append.receipt);
         let turn = tail.bucket.producers.lock().check(receipts, producer, sequence, follows);
         // A batch that went in before a rescale must not be routed again.
@@ -99,21 +119,48 @@ impl Sequencer<'_> {
             return Err(Error::new(ErrorKind::Rescaled, message));
         }
         turn?;
+        self.rows(&tail, batch, None)
+    }
+
+    pub fn sent(&mut self, Sent { bucket, batch, stamp, stage }: Sent) -> Result<Sequenced> {
+        let tail = Tail::of(self.layout, bucket)?;
+        let proposed = tail.proposed.iter().filter_map(|append| Some((append.stamp?, &append.receipt)));
+        let turn = stamp.map(|stamp| tail.bucket.senders.lock().check(proposed, stamp));
+        if let Some(offsets) = turn.transpose()?.flatten() {
+            return Ok(Sequenced::Duplicate(offsets));
+        }
+        let nothing = Outcome { stamp, ..Outcome::default() };
+        Ok(match (batch, stage) {
+            (None, _) => Sequenced::New(self.append(&tail, nothing), (0, 0)),
+            (Some(batch), Some(transaction)) => {
+                check(self.layout, &batch)?;
+                Sequenced::Staged(self.append(&tail, nothing), transaction, batch)
+            }
+            (Some(batch), None) if batch.has_records() => {
+                let size = size_of(&batch);
+                Sequenced::New(self.append(&tail, Outcome { batches: vec![batch], ..nothing }), size)
+            }
+            (Some(batch), None) => self.rows(&tail, batch, stamp)?,
+        })
+    }
+
+    fn rows(&mut self, tail: &Tail, batch: Batch, stamp: Option<Stamp>) -> Result<Sequenced> {
         let (writes, form) = check(self.layout, &batch)?;
-        let merged = self.merge(&tail, &writes, &form, now_ms(), self.budget_bytes)?;
+        let merged = self.merge(tail, &writes, &form, now_ms(), self.budget_bytes)?;
         if merged.as_ref().is_some_and(|merged| merged.writes < writes.len()) {
             let most = limits::REPLACED_BYTES >> 20;
             return Err(Error::invalid(format!(
                 "one write replaces more than {most} MiB of rows; flush more often, or use a transaction"
             )));
         }
-        self.append(&tail, batch, merged, None).map(Sequenced::New)
+        let size = size_of(&batch);
+        Ok(Sequenced::New(self.append(tail, Outcome { stamp, ..self.outcome(batch, merged)? }), size))
     }
 
     /// Takes a decided transaction's batch, of which `merged_rows` are in already. It was checked when it was
     /// staged, and cannot be refused now, so it may be merged in parts.
     pub fn staged(&mut self, batch: Batch, merged_rows: usize, decision: Decision) -> Result<Arc<Append>> {
-        let (tail, mut merged) = (Tail::of(self.layout, &batch)?, None);
+        let (tail, mut merged) = (Tail::of(self.layout, batch.header.bucket)?, None);
         if tail.bucket.keys.is_some() {
             let (whole, form) = decode(self.layout, &batch)?;
             let rest = whole.slice(merged_rows, whole.len() - merged_rows);
@@ -121,7 +168,8 @@ impl Sequencer<'_> {
         }
         let resume_at = merged.as_ref().map(|merged| merged_rows + merged.writes);
         let resume_at = resume_at.filter(|&row| row < batch.header.row_count as usize);
-        self.append(&tail, batch, merged, Some(MergedPart { transaction: decision.transaction, resume_at }))
+        let staged = Some(MergedPart { transaction: decision.transaction, resume_at });
+        Ok(self.append(&tail, Outcome { staged, ..self.outcome(batch, merged)? }))
     }
 
     /// `None` for a table without a primary key.
@@ -144,35 +192,51 @@ impl Sequencer<'_> {
         Ok(Some(merged))
     }
 
-    fn append(
-        &self,
-        tail: &Tail,
-        batch: Batch,
-        merged: Option<Merged>,
-        staged: Option<MergedPart>,
-    ) -> Result<Arc<Append>> {
-        let (Layout { table, merger, .. }, written) = (self.layout, batch.header);
-        let mut batches = match &merged {
+    fn outcome(&self, batch: Batch, merged: Option<Merged>) -> Result<Outcome> {
+        let Header { producer, sequence, .. } = batch.header;
+        let batches = match &merged {
             None => vec![batch],
-            Some(merged) => merger.batches(merged, &batch)?,
+            Some(merged) => self.layout.merger.batches(merged, &batch)?,
         };
+        Ok(Outcome {
+            batches,
+            updates: merged.map(|it| it.updates),
+            producer,
+            sequence,
+            ..Outcome::default()
+        })
+    }
+
+    fn append(&self, tail: &Tail, outcome: Outcome) -> Arc<Append> {
+        let Outcome { mut batches, updates, producer, sequence, stamp, staged } = outcome;
         let (mut end, timestamp_ms, leader_epoch) = (tail.end, tail.timestamp_ms, self.leader_epoch);
         for Batch { header, .. } in &mut batches {
             let offset_count = if header.kind == BatchKind::Hidden { 1 } else { header.row_count };
             *header = Header { base_offset: end, offset_count, timestamp_ms, leader_epoch, ..*header };
             end = header.end_offset();
         }
-        let Header { bucket, producer, sequence, .. } = written;
         let receipt = Receipt { producer, sequence, offsets: tail.end..end, timestamp_ms };
-        let updates = merged.map(|merged| merged.updates);
-        let append = Arc::new(Append { table: table.id, bucket, receipt, batches, staged, updates });
+        let (table, bucket) = (self.layout.table.id, tail.id);
+        let append = Arc::new(Append { table, bucket, receipt, batches, staged, stamp, updates });
         tail.bucket.proposed.lock().push_back(append.clone());
-        Ok(append)
+        append
     }
+}
+
+/// An [`Append`] that has no offsets yet.
+#[derive(Default)]
+struct Outcome {
+    batches: Vec<Batch>,
+    updates: Option<KeyUpdates>,
+    producer: ProducerId,
+    sequence: Sequence,
+    stamp: Option<Stamp>,
+    staged: Option<MergedPart>,
 }
 
 /// A bucket as it will be once everything proposed so far is applied.
 struct Tail<'a> {
+    id: BucketId,
     bucket: &'a Bucket,
     proposed: VecDeque<Arc<Append>>,
     end: Offset,
@@ -181,15 +245,15 @@ struct Tail<'a> {
 }
 
 impl<'a> Tail<'a> {
-    fn of(layout: &'a Layout, batch: &Batch) -> Result<Self> {
-        let bucket = layout.bucket(batch.header.bucket)?;
+    fn of(layout: &'a Layout, id: BucketId) -> Result<Self> {
+        let bucket = layout.bucket(id)?;
         // Taken before the applied state is read. An append leaves this list only once it is applied.
         let proposed = bucket.proposed.lock().clone();
         let (end, last_ms) = match proposed.back() {
             Some(append) => (append.receipt.offsets.end, append.receipt.timestamp_ms),
             None => (bucket.log.end(), bucket.log.last_ms()),
         };
-        Ok(Self { bucket, proposed, end, timestamp_ms: now_ms().max(last_ms).max(layout.earliest_ms()) })
+        Ok(Self { id, bucket, proposed, end, timestamp_ms: now_ms().max(last_ms).max(layout.earliest_ms()) })
     }
 }
 

@@ -15,6 +15,7 @@ use super::TransactionId;
 use super::step::MergedPart;
 use crate::consensus::Capture;
 use crate::segments::{Cursor, Log, LogImage, SegmentFiles};
+use crate::tables::Aborted;
 
 const SEGMENT_BYTES: usize = 64 << 20;
 
@@ -113,6 +114,7 @@ impl Staging {
                 &self.log,
                 place.plus(1),
                 &Content::Rows,
+                &Aborted::default(),
                 &mut budget_bytes,
                 &mut batches,
             )?;

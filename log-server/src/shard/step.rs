@@ -8,10 +8,10 @@ use lough_common::{BucketId, Offset, Table, TableId};
 use serde::{Deserialize, Serialize};
 
 use crate::offload::KEYED_ROW_BYTES;
-use crate::tables::Receipt;
+use crate::tables::{Receipt, Stamp};
 
 /// An all-or-nothing write. Drawn at random.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct TransactionId(pub u64);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub(crate) enum Step {
     Stage(TransactionId, TableId, Batch),
     /// Forgets what a transaction has staged.
     Discard(TransactionId),
+    /// Hides a bucket's log before an offset from new readers.
+    DeleteBefore(TableId, BucketId, Offset),
 }
 
 /// One write to one bucket, already merged and given its offsets.
@@ -41,6 +43,8 @@ pub(crate) struct Append {
     pub batches: Vec<Batch>,
     /// Set if this is the outcome of a transaction's oldest staged batch, or of a part of it.
     pub staged: Option<MergedPart>,
+    /// Set if it is of an idempotent Kafka producer.
+    pub stamp: Option<Stamp>,
     /// What the batches do to key state. The leader has this from the merge; others work it out.
     #[serde(skip)]
     pub updates: Option<KeyUpdates>,

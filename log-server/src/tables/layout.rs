@@ -83,6 +83,12 @@ impl Layout {
     /// In a write of whole rows, a column that was added after that version is null, as it would be in Paimon.
     pub fn form_of(&self, batch: &Batch) -> Result<Form> {
         let (table, header) = (&*self.table, &batch.header);
+        if table.is_topic() {
+            return Err(Error::invalid(format!(
+                "{} is a topic; write to it with a Kafka client",
+                table.name
+            )));
+        }
         let misfit = || Error::invalid(format!("a batch does not have the columns of {}", table.name));
         let version = self.versions.get(header.schema.0 as usize).ok_or_else(misfit)?;
         let version = version.get_or_init(|| Ok(table.schema.version(header.schema)?.for_writes()));

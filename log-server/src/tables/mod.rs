@@ -3,6 +3,7 @@
 mod holds;
 mod layout;
 mod producers;
+mod senders;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use lough_common::wire::LogPosition;
 use lough_common::{Error, Offset, Result, Table, TableId, TableName};
 use parking_lot::Mutex;
 pub(crate) use producers::{Producers, Receipt};
+pub use senders::Identity;
+pub(crate) use senders::{Aborted, Act, Senders, Stamp};
 use tokio::sync::{Notify, RwLock};
 
 use crate::keys::{BucketKeys, KeyState};
@@ -29,9 +32,29 @@ pub(crate) struct Bucket {
     /// `None` in a table without a primary key.
     pub keys: Option<BucketKeys>,
     pub producers: Mutex<Producers>,
+    /// It has each append before the log does.
+    pub senders: Mutex<Senders>,
     /// Appends that the leader has proposed and that are not applied yet, oldest first. Later
     /// writes merge over them. Readers and lookups never see them.
     pub proposed: Mutex<VecDeque<Arc<Append>>>,
+}
+
+impl Bucket {
+    /// Where a new reader may start, as far as the log goes.
+    pub fn earliest(&self) -> Offset {
+        self.log.start().max(self.log.deleted_before())
+    }
+
+    /// Where the log ends for all but Kafka's `read_uncommitted`: before the oldest open transaction.
+    pub fn stable_end(&self) -> Offset {
+        let end = self.log.end();
+        self.senders.lock().first_open().map_or(end, |first| first.min(end))
+    }
+
+    /// To be taken after [`Bucket::stable_end`], and before the log is read.
+    pub fn aborted(&self) -> Aborted {
+        self.senders.lock().aborted.clone()
+    }
 }
 
 pub(crate) struct Counters {
@@ -79,8 +102,11 @@ impl OpenTable {
     /// Where the log ends. The caller holds [`OpenTable::merging`].
     pub fn position(&self) -> LogPosition {
         let layout = self.layout();
-        let (offsets, bytes): (_, Vec<u64>) =
-            layout.buckets.iter().map(|bucket| bucket.log.position()).unzip();
+        let position = |bucket: &Arc<Bucket>| {
+            let (end, written_bytes) = bucket.log.position();
+            (end.min(bucket.stable_end()), written_bytes)
+        };
+        let (offsets, bytes): (_, Vec<u64>) = layout.buckets.iter().map(position).unzip();
         LogPosition { offsets, written_bytes: bytes.iter().sum(), dropped_ms: layout.dropped_ms }
     }
 
@@ -88,7 +114,7 @@ impl OpenTable {
     pub fn earliest_offsets(&self, holds: &Holds) -> Vec<Offset> {
         let layout = self.layout();
         let buckets = layout.table.buckets().zip(&*layout.buckets);
-        buckets.map(|(id, bucket)| bucket.log.start().max(holds.floor(id))).collect()
+        buckets.map(|(id, bucket)| bucket.earliest().min(bucket.stable_end()).max(holds.floor(id))).collect()
     }
 
     /// The earliest offsets, and a hold that keeps them so.
@@ -176,6 +202,7 @@ impl Tables {
                 log: Log::new(self.files.clone(), folder.clone(), bucket.0),
                 keys: table.is_keyed().then(|| self.keys.bucket(table.id, bucket)),
                 producers: Mutex::default(),
+                senders: Mutex::default(),
                 proposed: Mutex::default(),
             })
         });

@@ -7,7 +7,7 @@ use lough_common::{Error, Offset, ProducerId, Result, Sequence, limits};
 use serde::{Deserialize, Serialize};
 
 /// A producer's batch, and the offsets that it got.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     pub producer: ProducerId,
     pub sequence: Sequence,

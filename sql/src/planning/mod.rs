@@ -3,6 +3,7 @@
 mod coercion;
 mod context;
 mod digits;
+mod json;
 mod numbers;
 mod rewrite;
 mod row_fields;
@@ -51,6 +52,7 @@ pub fn state(resources: Arc<RuntimeEnv>) -> SessionState {
     rules.push(Arc::new(EXACT_NUMBERS));
     rules.push(Arc::new(sums::ExactSums));
     let mut state = SessionStateBuilder::new_with_default_features();
+    state.scalar_functions().get_or_insert_default().extend(json::functions());
     let planners = state.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(ResultTypes));
     planners.insert(0, Arc::new(RowFields));

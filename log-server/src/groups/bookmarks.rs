@@ -1,0 +1,108 @@
+//! The offsets of Kafka's groups. Unlike those of the [`Ledger`](super::Ledger), they are any numbers that a
+//! client likes, they may go back, and they hold nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use lough_common::{Error, ProducerId, Result, TableId};
+use serde::{Deserialize, Serialize};
+
+use super::TableBucket;
+
+/// Groups on a node.
+const GROUPS: usize = 100_000;
+
+/// A group's place in one bucket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The next offset to read.
+    pub offset: i64,
+    /// The leader's epoch at the record before it, or -1.
+    pub leader_epoch: i32,
+    /// The client's own note.
+    pub metadata: String,
+}
+
+/// What is kept of one group.
+#[derive(Default, Serialize, Deserialize)]
+pub struct StoredGroup {
+    /// What it has committed.
+    pub bookmarks: BTreeMap<TableBucket, Bookmark>,
+    /// What each open transaction will commit.
+    pending: BTreeMap<ProducerId, BTreeMap<TableBucket, Bookmark>>,
+    /// Its members, in the front end's own format.
+    pub roster: Bytes,
+    /// When any of that last changed.
+    pub changed_ms: i64,
+}
+
+impl StoredGroup {
+    /// The buckets in which an open transaction may yet move it.
+    pub fn unsettled(&self) -> BTreeSet<TableBucket> {
+        self.pending.values().flat_map(BTreeMap::keys).copied().collect()
+    }
+
+    fn retain(&mut self, wanted: impl Fn(&TableBucket) -> bool) {
+        for bookmarks in self.pending.values_mut().chain([&mut self.bookmarks]) {
+            bookmarks.retain(|bucket, _| wanted(bucket));
+        }
+    }
+}
+
+/// This is a stored format: add variants at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum GroupChange {
+    /// Sets bookmarks, at once or when this producer's transaction commits.
+    Commit(Vec<(TableBucket, Bookmark)>, Option<ProducerId>),
+    /// Removes bookmarks.
+    Remove(Vec<TableBucket>),
+    /// Replaces the roster.
+    Roster(Bytes),
+    /// Removes the group.
+    Delete,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Bookmarks(pub BTreeMap<String, StoredGroup>);
+
+impl Bookmarks {
+    /// A refused change changes nothing.
+    pub fn apply(
+        &mut self,
+        name: &str,
+        change: &GroupChange,
+        now_ms: i64,
+        exists: impl Fn(TableId) -> bool,
+    ) -> Result<()> {
+        if self.0.len() >= GROUPS && !self.0.contains_key(name) {
+            return Err(Error::invalid(format!(
+                "the node has {GROUPS} groups, which is the most; delete some"
+            )));
+        }
+        let group = self.0.entry(name.into()).or_default();
+        group.changed_ms = now_ms;
+        match change {
+            GroupChange::Commit(bookmarks, producer) => {
+                let all = producer.map_or(&mut group.bookmarks, |it| group.pending.entry(it).or_default());
+                all.extend(bookmarks.iter().filter(|((table, _), _)| exists(*table)).cloned());
+            }
+            GroupChange::Remove(buckets) => {
+                buckets.iter().for_each(|bucket| _ = group.bookmarks.remove(bucket))
+            }
+            GroupChange::Roster(roster) => group.roster = roster.clone(),
+            GroupChange::Delete => _ = self.0.remove(name),
+        }
+        Ok(())
+    }
+
+    /// A producer's transaction has been decided.
+    pub fn settle(&mut self, name: &str, producer: ProducerId, commit: bool) {
+        if let Some(group) = self.0.get_mut(name) {
+            group.bookmarks.extend(group.pending.remove(&producer).into_iter().flatten().filter(|_| commit));
+        }
+    }
+
+    pub fn forget(&mut self, table: TableId) {
+        self.0.values_mut().for_each(|group| group.retain(|(other, _)| *other != table));
+    }
+}
