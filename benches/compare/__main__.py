@@ -1,33 +1,24 @@
 """Prints the comparison as a Markdown table. Run it as `python3 -m benches.compare`."""
 
 import argparse
-import json
-import subprocess
 import tempfile
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from .kafka import Kafka, fetch_jars
+from .broker import fetch_jars
+from .build import TARGET, build
+from .kafka import Kafka
 from .keyed_rows import KeyedRows
 from .lough import Lough
 from .redis import require_redis
 from .report import HEADER
 from .rows import Rows
+from .wire_row import kafka_wire
 
-ROOT = Path(__file__).parent.parent.parent
 LOG_ROWS = ["produce", "produce-limit", "durable", "consume", "latency", "prune"]
 KEYED_ROWS = ["upsert", "upsert-large", "lookup"]
-ROWS = LOG_ROWS + KEYED_ROWS
-
-
-def build(*target: str) -> Path:
-    """Builds one target with the release profile, and returns its executable."""
-    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *target]
-    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
-    return next(
-        Path(it["executable"]) for it in messages if it.get("executable") and it["target"]["name"] == target[-1]
-    )
+ROWS = [*LOG_ROWS, "kafka-wire", *KEYED_ROWS]
 
 
 def show(rows: Rows | KeyedRows, names: list[str]) -> None:
@@ -40,7 +31,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python3 -m benches.compare",
         description="Measures Lough beside Apache Kafka, pypaimon-rust and Redis.",
-        epilog="Rows up to prune need Java 17 and Maven, and lookup needs redis-server and redis-benchmark on PATH.",
+        epilog="Rows up to kafka-wire need Java 17 and Maven, and kafka-wire Go as well. "
+        "lookup needs redis-server and redis-benchmark on PATH.",
     )
     parser.add_argument("--row", action="append", choices=ROWS, help="a row to run (default: all)")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each system for each line (default: 3)")
@@ -53,19 +45,21 @@ def main() -> None:
         require_redis()
     binary = arguments.binary.resolve() if arguments.binary else build("--bin", "lough")
     # Under `target`, since the temporary folder is often in memory and syncs nothing.
-    target = ROOT / "target"
-    target.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="compare-", dir=target) as folder:
+    TARGET.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="compare-", dir=TARGET) as folder:
         print(HEADER, flush=True)
         if log_rows := [name for name in LOG_ROWS if name in names]:
             with (
                 closing(Lough(binary, Path(folder) / "lough")) as lough,
-                closing(Kafka(fetch_jars(target / "kafka"), binary, Path(folder) / "kafka")) as kafka,
+                closing(Kafka(fetch_jars(), binary, Path(folder) / "kafka")) as kafka,
             ):
                 rows = Rows(lough, kafka, partial(build, "--bench", "quic_stream"), repeats, scale)
                 rows.warm_up()
                 show(rows, log_rows)
-        keyed_rows = KeyedRows(binary, Path(folder), target / "python", repeats, scale)
+        if "kafka-wire" in names:
+            for comparison in kafka_wire(binary, Path(folder) / "wire", repeats, scale):
+                print(comparison, flush=True)
+        keyed_rows = KeyedRows(binary, Path(folder), TARGET / "python", repeats, scale)
         show(keyed_rows, [name for name in KEYED_ROWS if name in names])
 
 

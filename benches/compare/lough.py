@@ -5,6 +5,7 @@ import subprocess
 import time
 import tomllib
 import urllib.request
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from .workload import TABLE, Figures, Lookups, Upserts, Workload
 
 
 class Lough:
-    def __init__(self, binary: Path, folder: Path, settings: str = "") -> None:
+    def __init__(self, binary: Path, folder: Path, settings: str = "", flags: Sequence[str] = ()) -> None:
         self.binary = binary
+        self.flags = flags
         self.folder = folder
         self.config = folder.with_suffix(".toml")
         self.config.write_text(settings)
@@ -23,6 +25,12 @@ class Lough:
     def close(self) -> None:
         self.server.terminate()
         self.server.wait()
+
+    def address(self, listener: str) -> str:
+        return str(tomllib.loads((self.folder / "client.toml").read_text())[listener])
+
+    def sql(self, statement: str) -> list[Figures]:
+        return [json.loads(row) for row in self._run("sql", statement, "--format=jsonl").splitlines()]
 
     def produce(self, workload: Workload, *, tail: bool = False) -> Figures:
         flags = [flag for flag, wanted in (("--tail", tail), ("--arrow", workload.arrow)) if wanted]
@@ -49,7 +57,7 @@ class Lough:
     def key_cache_bytes(self) -> float:
         # The node sets the gauge once a second.
         time.sleep(2)
-        address = tomllib.loads((self.folder / "client.toml").read_text())["http"]
+        address = self.address("http")
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
             return next(float(line.split()[1]) for line in page if line.startswith(b"lough_key_cache_bytes "))
 
@@ -60,13 +68,13 @@ class Lough:
         self.server = self._start()
 
     def clear(self) -> None:
-        self._run("sql", f"DROP TABLE {TABLE}")
+        self.sql(f"DROP TABLE {TABLE}")
         wait_until("Lough has removed its table", lambda: not any((self.folder / "log").iterdir()))
 
     def _start(self) -> subprocess.Popen[str]:
         with self.folder.with_suffix(".log").open("a") as log:
             command = [str(self.binary), "serve", f"--data-dir={self.folder}", f"--config={self.config}", "--any-port"]
-            server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            server = subprocess.Popen([*command, *self.flags], stdout=subprocess.PIPE, stderr=log, text=True)
         if not (server.stdout and server.stdout.readline().startswith("ready")):
             raise RuntimeError(f"Lough did not start: {self.folder.with_suffix('.log').read_text()}")
         return server

@@ -7,13 +7,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import TypeVar
 
 from .workload import Figures
 
+Measured = TypeVar("Measured")
 
-def alternate(repeats: int, *runs: Callable[[], Figures]) -> list[list[Figures]]:
+
+def alternate(repeats: int, *runs: Callable[[], Measured]) -> list[list[Measured]]:
     """Each run's figures. They take turns, and none starts while the disk is still busy with the one before."""
-    results: list[list[Figures]] = [[] for _ in runs]
+    results: list[list[Measured]] = [[] for _ in runs]
     for _ in range(repeats):
         for figures, run in zip(results, runs, strict=True):
             os.sync()

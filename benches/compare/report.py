@@ -31,6 +31,10 @@ class Comparison:
 
         if is_rate:
             unit, factor, digits = ("M/s", 1e-6, 2) if median(theirs) >= 2e5 else ("k/s", 1e-3, 1)
+        elif self.figure == "server_cpu_seconds_per_gb":
+            unit, factor, digits = "s/GB", 1, 2
+        elif self.figure == "memory_bytes":
+            unit, factor, digits = "MB", 1e-6, 0
         else:
             unit, factor, digits = ("ms", 1, 1) if median(theirs) >= 1 else ("µs", 1e3, 0)
 
