@@ -71,8 +71,11 @@ def _run(jobs: list[Job], at_once: int, timeout_seconds: float) -> Iterator[tupl
     running: list[Running] = []
     try:
         while waiting or running:
-            if waiting and len(running) < at_once:
-                running.append(Running(waiting.popleft()))
+            # A case that is in two suites would match its twin's topics with its patterns.
+            names = {it.job.case.name for it in running}
+            if len(running) < at_once and (free := next((it for it in waiting if it.case.name not in names), None)):
+                waiting.remove(free)
+                running.append(Running(free))
             time.sleep(START_INTERVAL_SECONDS)
             for ended in [it for it in running if it.process.poll() is not None or it.seconds() > timeout_seconds]:
                 running.remove(ended)

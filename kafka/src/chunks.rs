@@ -29,10 +29,6 @@ impl Chunks {
         self.closed.extend([self.tail.split().freeze(), bytes]);
     }
 
-    pub fn append(&mut self, other: Self) {
-        other.closed.into_iter().chain([other.tail.freeze()]).for_each(|chunk| self.push(chunk));
-    }
-
     /// Writes them behind their length.
     pub async fn write_frame(&self, socket: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let len = (self.len() as u32).to_be_bytes();

@@ -29,6 +29,8 @@ pub(crate) struct Peer {
     pub address: SocketAddr,
     /// The host and the port under which it is to know this node.
     pub advertised: (String, u16),
+    /// Goes with the connection.
+    pub presence: Arc<()>,
 }
 
 pub(crate) async fn serve(front: Arc<Front>, socket: TcpStream) {
@@ -39,7 +41,7 @@ pub(crate) async fn serve(front: Arc<Front>, socket: TcpStream) {
     };
     let advertised = front.config.advertised_endpoint().ok().flatten();
     let advertised = advertised.unwrap_or_else(|| (local.ip().to_canonical().to_string(), local.port()));
-    let peer = Arc::new(Peer { front, address, advertised });
+    let peer = Arc::new(Peer { front, address, advertised, presence: Arc::default() });
     let ended = match &peer.front.tls {
         None => converse(&peer, socket).await,
         Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {

@@ -9,6 +9,7 @@ mod chunks;
 mod connection;
 mod groups;
 mod listener;
+mod offsets_topic;
 mod refusal;
 mod sasl;
 mod server;

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::groups::Groups;
-use crate::{KafkaConfig, connection};
+use crate::{KafkaConfig, connection, offsets_topic};
 
 const MOST_CONNECTIONS: usize = 10_000;
 const CONNECTIONS: &str = "lough_kafka_connections";
@@ -67,7 +67,11 @@ impl KafkaServer {
             config,
         });
         let serving = async move {
-            tokio::join!(front.groups.keep_time(), accept(listener, &front));
+            tokio::join!(
+                front.groups.keep_time(),
+                offsets_topic::keep_copying(&front.broker),
+                accept(listener, &front)
+            );
         };
         Ok(Self { address, _serving: AbortOnDropHandle::new(tokio::spawn(serving)) })
     }

@@ -7,6 +7,7 @@ mod evolution;
 mod faulty_store;
 mod fixture;
 mod groups;
+mod kafka;
 mod lake;
 mod lookups;
 mod merging;

@@ -7,6 +7,7 @@ mod engines;
 mod machine;
 mod plain;
 mod reference;
+mod topics;
 
 use std::ops::Range;
 

@@ -156,6 +156,8 @@ declare! {
         "Age of a record at which its partition is compacted, whatever that share is.";
     delete_retention: Duration = "delete.retention.ms", "86400000", values::parse_millis,
         "How long a null value stays after compaction has first met it.";
+    file_delay: Duration = "file.delete.delay.ms", "0", values::parse_millis,
+        "How long a topic's segment stays on disk after retention or compaction has let go of it, unless the node restarts.";
     max_message_bytes: u64 = "max.message.bytes", "1048588", values::size_between(0, i32::MAX as u64),
         "Size of the largest batch that a Kafka producer may send, after compression. None may pass 48 MiB.";
     topic_codec: Option<Codec> = "compression.type", "producer", values::parse_codec,

@@ -18,6 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use lough_common::{BucketId, Table};
 
 use super::{Call, LEADER_EPOCH, NODE, operations, topic_id, topics};
+use crate::offsets_topic;
 use crate::refusal::{Answer, Outcome};
 use crate::wire::text;
 
@@ -66,7 +67,9 @@ async fn find_or_create(
     let (name, config) = (wanted.name.as_ref().map_or("", |name| name.as_str()), &call.peer.front.config);
     if wanted.topic_id.is_nil() && call.topic(name).is_err() {
         let table = topics::table_name(name)?;
-        if may_create && config.creates_topics {
+        if name == offsets_topic::NAME {
+            offsets_topic::ensure(&call.peer.front).await;
+        } else if may_create && config.creates_topics {
             let created =
                 call.peer.front.admin.create_table(&table, topics::definition(config.partitions)).await;
             // Another client may have been quicker.
@@ -90,6 +93,7 @@ fn describe_topic(table: &Table) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(text(table.name.topic())))
         .with_topic_id(topic_id(table.id))
+        .with_is_internal(table.is_topic() && table.name.table == offsets_topic::NAME)
         .with_partitions(table.buckets().map(partition).collect())
 }
 
@@ -98,6 +102,9 @@ pub(super) async fn find_coordinator(
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     // The first two kinds are groups and transactions.
+    if request.key_type == 0 {
+        offsets_topic::ensure(&call.peer.front).await;
+    }
     let code = if matches!(request.key_type, 0 | 1) { 0 } else { Code::InvalidRequest.code() };
     let ((host, port), response) =
         (endpoint(call), FindCoordinatorResponse::default().with_error_message(None));

@@ -18,7 +18,7 @@ use lough_log_server::broker::{Bookmark, Enlistment, GroupChange, Identity, Tabl
 use uuid::Uuid;
 
 use super::{Call, by_topic, partition, transactions};
-use crate::groups::{Committer, Membership};
+use crate::groups::{Committer, Kind, Membership};
 use crate::refusal::{Answer, Outcome, Refusal};
 use crate::wire::text;
 
@@ -93,7 +93,11 @@ pub(super) async fn commit_in_transaction(
 
 fn bookmark(offset: i64, leader_epoch: i32, metadata: &Option<StrBytes>) -> Answer<Bookmark> {
     let metadata = Some(metadata.as_deref().unwrap_or_default()).filter(|it| it.len() <= METADATA_BYTES);
-    Ok(Bookmark { offset, leader_epoch, metadata: metadata.ok_or(Code::OffsetMetadataTooLarge)?.into() })
+    Ok(Bookmark {
+        offset,
+        leader_epoch,
+        metadata: metadata.ok_or(Code::OffsetMetadataTooLarge)?.to_owned().into(),
+    })
 }
 
 async fn store(
@@ -155,7 +159,10 @@ async fn committed(
 ) -> Vec<OffsetFetchResponseTopics> {
     call.groups().settle(group).await;
     let (bookmarks, unsettled) = call.broker().with_groups(|all| {
-        all.get(group).map(|it| (it.bookmarks.clone(), it.unsettled())).unwrap_or_default()
+        all.get(group)
+            .filter(|it| !Membership::is_of_shares(it))
+            .map(|it| (it.bookmarks.clone(), it.unsettled()))
+            .unwrap_or_default()
     });
     let wanted = wanted.unwrap_or_else(|| by_topic(call.broker(), bookmarks.keys().copied()).collect());
     let topics = wanted.into_iter().map(|(name, id, indexes)| {
@@ -171,7 +178,7 @@ async fn committed(
                 Ok(bucket) if let Some(found) = bookmarks.get(&bucket) => none
                     .with_committed_offset(found.offset)
                     .with_committed_leader_epoch(found.leader_epoch)
-                    .with_metadata(Some(text(&found.metadata))),
+                    .with_metadata(Some(text(String::from_utf8_lossy(&found.metadata)))),
                 Err(Refusal { code: code @ Code::UnknownTopicId, .. }) => none.with_error_code(code.code()),
                 _ => none,
             }
@@ -186,9 +193,10 @@ async fn committed(
 
 pub(super) async fn delete(call: &Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let are_read = call.groups().inspect(&request.group_id, |membership| {
-        let is_read = |topic: &offset_delete_request::OffsetDeleteRequestTopic| match membership {
-            Membership::Classic(group) => group.reads(&topic.name),
-            Membership::Consumers(group) => Ok(group.reads(&topic.name)),
+        let is_read = |topic: &offset_delete_request::OffsetDeleteRequestTopic| match &membership.kind {
+            Kind::Classic(group) => group.reads(&topic.name),
+            Kind::Consumers(group) => Ok(group.reads(&topic.name)),
+            Kind::Shares(_) => Err(Code::GroupIdNotFound.into()),
         };
         request.topics.iter().map(is_read).collect::<Answer<Vec<_>>>()
     });

@@ -10,17 +10,21 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::*;
 use lough_common::options::{self, DECLARATIONS, Declaration};
 use lough_common::{Alteration, Table};
+use lough_log_server::broker::GroupChange;
 
 use super::{Call, NODE, topics};
+use crate::groups::GroupConfig;
 use crate::refusal::{Answer, Outcome, Refusal};
 use crate::wire::text;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 const SET_ON_TOPIC: i8 = 1;
 const SET_AT_START: i8 = 4;
 const DEFAULT: i8 = 5;
+const SET_ON_GROUP: i8 = 8;
 
 const TIERED: &str = "table.datalake.enabled";
 /// Kafka's configs, and those of Lough's options that its users are likely to look for.
@@ -28,6 +32,7 @@ const SHOWN: &[&str] = &[
     "cleanup.policy",
     "compression.type",
     "delete.retention.ms",
+    "file.delete.delay.ms",
     "flush.messages",
     "flush.ms",
     "max.compaction.lag.ms",
@@ -53,15 +58,19 @@ pub(super) struct Config {
     help: &'static str,
 }
 
-/// What a client may set. The count of buckets is set as that of partitions.
-pub(super) fn checked(name: &str, value: Option<&str>) -> Answer<(String, String)> {
-    match (DECLARATIONS.iter().any(|declared| declared.key == name && name != "bucket"), value) {
-        (false, _) => Err(Refusal::new(
+pub(super) fn entry(name: &str, value: Option<&str>) -> Answer<(String, String)> {
+    let missing = || Refusal::new(Code::InvalidConfig, format!("the config '{name}' needs a value"));
+    Ok((name.into(), value.ok_or_else(missing)?.into()))
+}
+
+/// Refuses what a client may not set on a topic. The count of buckets is set as that of partitions.
+pub(super) fn check_names<'a>(mut names: impl Iterator<Item = &'a String>) -> Answer<()> {
+    match names.find(|name| *name == "bucket" || DECLARATIONS.iter().all(|declared| declared.key != *name)) {
+        Some(name) => Err(Refusal::new(
             Code::InvalidConfig,
             format!("Lough does not support the topic config '{name}'"),
         )),
-        (true, None) => Err(Refusal::new(Code::InvalidConfig, format!("the config '{name}' needs a value"))),
-        (true, Some(value)) => Ok((name.into(), value.into())),
+        None => Ok(()),
     }
 }
 
@@ -95,6 +104,15 @@ fn set_on(table: &Table) -> BTreeMap<String, String> {
     given
 }
 
+fn of_group(call: &Call, name: &str) -> Vec<Config> {
+    let given = call.broker().group_configs(name);
+    let config = |&(name, default, help): &(&str, &str, _)| match given.get(name) {
+        Some(value) => Config { name: name.into(), value: value.clone(), source: SET_ON_GROUP, help },
+        None => Config { name: name.into(), value: default.into(), source: DEFAULT, help },
+    };
+    GroupConfig::DECLARED.iter().map(config).collect()
+}
+
 fn of_broker(call: &Call) -> Vec<Config> {
     let config = &call.peer.front.config;
     let fixed = [
@@ -120,17 +138,18 @@ pub(super) async fn describe(call: &Call, request: DescribeConfigsRequest) -> De
     let result = |resource: DescribeConfigsResource| {
         let configs = match (resource.resource_type, resource.resource_name.as_str()) {
             (TOPIC, name) => call.topic(name).map(|topic| of_table(&topic.table())),
+            (GROUP, name) => Ok(of_group(call, name)),
             // Without a name, it asks what has been set for all brokers while they run.
             (BROKER, "") => Ok(Vec::new()),
             (BROKER, id) if id.parse() == Ok(NODE.0) => Ok(of_broker(call)),
             _ => Err(Refusal::new(
                 Code::InvalidRequest,
-                format!("only topics and broker {} have configs", NODE.0),
+                format!("only topics, groups and broker {} have configs", NODE.0),
             )),
         };
         let keys = resource.configuration_keys.unwrap_or_default();
         let is_wanted = |config: &Config| keys.is_empty() || keys.iter().any(|key| *key == *config.name);
-        let entry = |Config { name, value, source, help }| {
+        let result = |Config { name, value, source, help }| {
             let itself =
                 DescribeConfigsSynonym::default().with_name(text(name)).with_value(Some(text(value)));
             DescribeConfigsResourceResult::default()
@@ -146,7 +165,7 @@ pub(super) async fn describe(call: &Call, request: DescribeConfigsRequest) -> De
             .with_error_message(configs.message())
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name)
-            .with_configs(configs.into_iter().flatten().filter(is_wanted).map(entry).collect())
+            .with_configs(configs.into_iter().flatten().filter(is_wanted).map(result).collect())
     };
     DescribeConfigsResponse::default().with_results(request.resources.into_iter().map(result).collect())
 }
@@ -157,8 +176,7 @@ pub(super) async fn replace(call: &Call, request: AlterConfigsRequest) -> AlterC
         let replaced = |given: &mut BTreeMap<String, String>| {
             // A tool that knows nothing of the lake cannot mean to turn it off.
             given.retain(|key, _| key == TIERED);
-            let configs =
-                resource.configs.iter().map(|config| checked(&config.name, config.value.as_deref()));
+            let configs = resource.configs.iter().map(|config| entry(&config.name, config.value.as_deref()));
             configs.collect::<Answer<Vec<_>>>().map(|configs| given.extend(configs))
         };
         let changed =
@@ -205,8 +223,7 @@ fn apply(
     const APPEND: i8 = 2;
     const SUBTRACT: i8 = 3;
     let operation = config.config_operation;
-    let (key, value) =
-        checked(&config.name, config.value.as_deref().or((operation == DELETE).then_some("")))?;
+    let (key, value) = entry(&config.name, config.value.as_deref().or((operation == DELETE).then_some("")))?;
     match operation {
         SET => given.insert(key, value),
         DELETE => given.remove(&key),
@@ -222,24 +239,33 @@ fn apply(
     Ok(())
 }
 
-/// Gives a topic the options that `edit` makes of those that it has.
+/// Gives a topic or a group the configs that `edit` makes of those that it has.
 async fn change(
     call: &Call,
     (kind, name): (i8, &str),
     validate_only: bool,
     edit: impl FnOnce(&mut BTreeMap<String, String>) -> Answer<()>,
 ) -> Answer<()> {
-    if kind != TOPIC {
+    if kind == GROUP && !name.is_empty() {
+        let mut given = call.broker().group_configs(name);
+        edit(&mut given).and_then(|()| GroupConfig::parse(&given))?;
+        let stored = if validate_only {
+            Ok(())
+        } else {
+            call.broker().change_group(name, GroupChange::Configure(given)).await
+        };
+        return stored.map_err(Refusal::of_coordinator(true));
+    } else if kind != TOPIC {
         return Err(Refusal::new(
             Code::InvalidRequest,
-            "only a topic's configs can be changed; a node's are set at its start",
+            "only the configs of topics and groups can be changed; a node's are set at its start",
         ));
     }
     let topic = call.topic(name)?;
     topics::check_raw(&topic, "change its options with ALTER TABLE")?;
     let table = topic.table();
     let (before, mut after) = (set_on(&table), set_on(&table));
-    edit(&mut after)?;
+    edit(&mut after).and_then(|()| check_names(after.keys()))?;
     let reset = before.keys().filter(|key| !after.contains_key(*key)).cloned().map(Alteration::ResetOption);
     let set = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
     let set = set.map(|(key, value)| Alteration::SetOption { key: key.clone(), value: value.clone() });

@@ -8,12 +8,12 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Call, by_topic, operations};
-use crate::groups::Membership;
+use crate::groups::Kind;
 use crate::refusal::{Outcome, Refusal};
 use crate::wire::text;
 
 /// The numbers of all that can be done to a group.
-const GROUP_OPERATIONS: &[u8] = &[3, 6, 8, 10, 11];
+pub(super) const GROUP_OPERATIONS: &[u8] = &[3, 6, 8, 10, 11];
 
 pub(super) async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes = |filter: &[StrBytes], it: &str| {
@@ -22,9 +22,10 @@ pub(super) async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsR
     let mut groups = Vec::new();
     for name in call.groups().names() {
         let listed = call.groups().inspect(&name, |membership| {
-            let (kind, protocol_type, state) = match membership {
-                Membership::Classic(group) => ("classic", group.protocol_type(), group.state()),
-                Membership::Consumers(group) => ("consumer", "consumer", group.state()),
+            let (kind, protocol_type, state) = match &membership.kind {
+                Kind::Classic(group) => ("classic", group.protocol_type(), group.state()),
+                Kind::Consumers(group) => ("consumer", "consumer", group.state()),
+                Kind::Shares(group) => ("share", "share", group.state()),
             };
             let listed =
                 ListedGroup::default().with_group_id(text(&name)).with_protocol_type(text(protocol_type));
@@ -42,11 +43,9 @@ pub(super) async fn describe(call: &Call, request: DescribeGroupsRequest) -> Des
     let (mut groups, allowed) =
         (Vec::new(), operations(request.include_authorized_operations, GROUP_OPERATIONS));
     for name in request.groups {
-        let described = call.groups().inspect(&name, |membership| match membership {
-            Membership::Classic(group) => Ok(group.describe()),
-            Membership::Consumers(_) => {
-                Err(Refusal::new(Code::GroupIdNotFound, "The group is not a classic group."))
-            }
+        let described = call.groups().inspect(&name, |membership| match &membership.kind {
+            Kind::Classic(group) => Ok(group.describe()),
+            _ => Err(Refusal::new(Code::GroupIdNotFound, "The group is not a classic group.")),
         });
         let dead = describe_groups_response::DescribedGroup::default().with_group_state(text("Dead"));
         let described = match described.await {
@@ -73,11 +72,9 @@ pub(super) async fn describe_consumers(
         Assignment::default().with_topic_partitions(topics.collect())
     };
     for name in request.group_ids {
-        let described = call.groups().inspect(&name, |membership| match membership {
-            Membership::Consumers(group) => Ok(group.describe(named)),
-            Membership::Classic(_) => {
-                Err(Refusal::new(Code::GroupIdNotFound, "The group is not a consumer group."))
-            }
+        let described = call.groups().inspect(&name, |membership| match &membership.kind {
+            Kind::Consumers(group) => Ok(group.describe(named)),
+            _ => Err(Refusal::new(Code::GroupIdNotFound, "The group is not a consumer group.")),
         });
         let described = described.await.unwrap_or_else(|Refusal { code, message }| {
             consumer_group_describe_response::DescribedGroup::default()

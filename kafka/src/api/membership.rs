@@ -74,11 +74,16 @@ pub(super) async fn consumer_heartbeat(
             _ if request.group_id.is_empty() => {
                 Err(Refusal::new(Code::InvalidRequest, "the group's id is empty"))
             }
-            Some(group) => group.heartbeat(&request, call.client(), call.broker(), now),
+            Some(group) => group.heartbeat(
+                &request,
+                call.client(),
+                call.broker(),
+                (&call.groups().config(&request.group_id)?, now),
+            ),
             None if request.member_epoch != 0 => Err(Code::UnknownMemberId.into()),
             None => Err(Refusal::new(
                 Code::GroupIdNotFound,
-                "the group has members on the classic protocol; stop them first",
+                "the group is a share group, or has members on the classic protocol",
             )),
         }
     });

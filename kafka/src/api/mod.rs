@@ -9,7 +9,10 @@ mod json;
 mod membership;
 mod offsets;
 mod produce;
+mod reading;
 mod records;
+mod share_admin;
+mod share_fetch;
 mod topics;
 mod transactions;
 
@@ -26,6 +29,7 @@ use lough_common::{BucketId, Error, Result, TableId};
 use lough_log_server::broker::{Broker, TableBucket, Topic};
 use uuid::Uuid;
 
+pub(crate) use self::topics::definition;
 use crate::chunks::Chunks;
 use crate::connection::Peer;
 use crate::groups::{ClientInfo, Groups};
@@ -38,7 +42,7 @@ const LEADER_EPOCH: i32 = 0;
 /// The first half of every topic's id. The second is its table's.
 const TOPIC_ID_PREFIX: u64 = u64::from_be_bytes(*b"Lough\0@\0");
 /// What `kafka-features` shows. Clients go by the first to give each transaction an epoch (KIP-890).
-const FEATURES: [(&str, i16); 2] = [("transaction.version", 2), ("group.version", 1)];
+const FEATURES: [(&str, i16); 3] = [("transaction.version", 2), ("group.version", 1), ("share.version", 1)];
 
 /// A wait for a response. A producer that wants no acknowledgement gets none.
 pub(crate) type Response = BoxFuture<'static, Result<Option<Chunks>>>;
@@ -107,6 +111,13 @@ serve! {
     DescribeGroups 0..=6 => group_admin::describe;
     ConsumerGroupDescribe 0..=1 => group_admin::describe_consumers;
     DeleteGroups 0..=2 => group_admin::delete;
+    ShareGroupHeartbeat 1..=1 => share_admin::heartbeat;
+    ShareGroupDescribe 1..=1 => share_admin::describe;
+    DescribeShareGroupOffsets 0..=1 => share_admin::describe_offsets;
+    AlterShareGroupOffsets 0..=0 => share_admin::alter_offsets;
+    DeleteShareGroupOffsets 0..=0 => share_admin::delete_offsets;
+    ShareFetch 1..=2 => share_fetch::fetch;
+    ShareAcknowledge 1..=2 => share_fetch::acknowledge;
     InitProducerId 0..=5 => transactions::init_producer;
     AddPartitionsToTxn 0..=3 => transactions::add_partitions;
     AddOffsetsToTxn 0..=4 => transactions::add_offsets;

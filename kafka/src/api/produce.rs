@@ -16,6 +16,7 @@ use lough_log_server::broker::{self, Enlistment, Sending, Topic};
 
 use super::records::{self, Rejection};
 use super::{Begun, Call, partition};
+use crate::offsets_topic;
 use crate::refusal::{Answer, Refusal};
 use crate::wire::text;
 
@@ -81,6 +82,9 @@ async fn send(
     }
     let (topic, partition) = partition(topic, data.index)?;
     let table = topic.table();
+    if table.is_topic() && table.name.table == offsets_topic::NAME {
+        return Err(Refusal::new(Code::InvalidTopicException, "only the node writes to this topic").into());
+    }
     let batch = records::parse(data.records.clone().unwrap_or_default(), &table, call.version() >= 7)?;
     let transaction = match (batch.head().is_transactional, &request.transactional_id) {
         (false, _) => None,

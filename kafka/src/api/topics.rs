@@ -16,6 +16,7 @@ use lough_common::{Table, TableDefinition, TableId, TableName, kafka, limits};
 use lough_log_server::broker::Topic;
 
 use super::{Call, NODE, configs, topic_id};
+use crate::offsets_topic;
 use crate::refusal::{Answer, Outcome, Refusal};
 use crate::wire::text;
 
@@ -28,7 +29,7 @@ pub(super) fn table_name(topic: &str) -> Answer<TableName> {
     name.check().map(|()| name).map_err(Refusal::of_topic(Code::InvalidTopicException))
 }
 
-pub(super) fn definition(partitions: u32) -> TableDefinition {
+pub(crate) fn definition(partitions: u32) -> TableDefinition {
     TableDefinition::new(kafka::fields()).option("bucket", partitions)
 }
 
@@ -69,7 +70,9 @@ pub(super) async fn create(call: &Call, request: CreateTopicsRequest) -> CreateT
 
 async fn create_one(call: &Call, topic: &CreatableTopic, validate_only: bool) -> Answer<Arc<Table>> {
     let name = table_name(&topic.name)?;
-    if call.topic(&topic.name).is_ok() {
+    if name.table == offsets_topic::NAME && call.topic(&topic.name).is_err() {
+        return Err(Refusal::new(Code::InvalidTopicException, "the node creates this topic by itself"));
+    } else if call.topic(&topic.name).is_ok() {
         return Err(Refusal::new(
             Code::TopicAlreadyExists,
             format!("Topic '{}' already exists.", name.table),
@@ -77,7 +80,8 @@ async fn create_one(call: &Call, topic: &CreatableTopic, validate_only: bool) ->
     }
     let mut definition = definition(partition_count(call, topic)?);
     for config in &topic.configs {
-        let (key, value) = configs::checked(&config.name, config.value.as_deref())?;
+        let (key, value) = configs::entry(&config.name, config.value.as_deref())?;
+        configs::check_names([&key].into_iter())?;
         definition = definition.option(key, value);
     }
     let table = Table::new(TableId(0), name.clone(), definition.clone(), 0)

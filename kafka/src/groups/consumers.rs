@@ -15,14 +15,11 @@ use lough_log_server::broker::{Group, MemberId, Strategy, Subscription, TableBuc
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{ClientInfo, Committer, Uptime, millis};
+use super::{ClientInfo, Committer, GroupConfig, Uptime, millis};
 use crate::api::{table_id, topic_id};
 use crate::refusal::{Answer, Refusal};
 use crate::wire::text;
 
-const SESSION_TIMEOUT: Duration = Duration::from_secs(45);
-/// A partition changes hands in about two of these.
-const HEARTBEAT_INTERVAL_MS: i32 = 500;
 const PATTERN_BYTES: usize = 1 << 20;
 const ASSIGNORS: [(&str, Strategy); 2] = [("uniform", Strategy::Uniform), ("range", Strategy::Range)];
 
@@ -66,8 +63,6 @@ struct Member {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Consumers {
-    /// As it is stored. A group is kept for a time after this has ended.
-    has_members: bool,
     #[serde(skip)]
     group: Group,
     #[serde(skip)]
@@ -79,20 +74,12 @@ impl Consumers {
         self.members.is_empty()
     }
 
-    pub(super) fn is_changed(&self) -> bool {
-        self.has_members == self.is_empty()
-    }
-
-    pub(super) fn take_changed(&mut self) -> bool {
-        std::mem::replace(&mut self.has_members, !self.members.is_empty()) != self.has_members
-    }
-
     pub fn heartbeat(
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
         client: ClientInfo,
         topics: &impl Topics,
-        now: Uptime,
+        (config, now): (&GroupConfig, Uptime),
     ) -> Answer<ConsumerGroupHeartbeatResponse> {
         let (mut name, epoch) = (request.member_id.to_string(), request.member_epoch);
         let strategy = request.server_assignor.as_deref().map(strategy).transpose()?;
@@ -123,7 +110,7 @@ impl Consumers {
             _ => member.epochs.0 = epoch,
         }
         member.update(request, pattern, strategy);
-        if let Err(refusal) = member.subscribe(&name, &mut self.group, topics, now) {
+        if let Err(refusal) = self.match_topics(topics, now) {
             self.members.remove(&name);
             return Err(refusal);
         }
@@ -136,7 +123,7 @@ impl Consumers {
         let is_full = request.rebalance_timeout_ms >= 0 && request.topic_partitions.is_some();
         Ok(response
             .with_member_epoch(member.epochs.1)
-            .with_heartbeat_interval_ms(HEARTBEAT_INTERVAL_MS)
+            .with_heartbeat_interval_ms(config.consumer_heartbeat.as_millis() as i32)
             .with_assignment((is_full || epoch != member.epochs.1).then(|| member.assignment())))
     }
 
@@ -168,13 +155,16 @@ impl Consumers {
         }
     }
 
-    pub(super) fn tick(&mut self, now: Uptime) {
+    pub(super) fn tick(&mut self, config: &GroupConfig, now: Uptime) {
         // One that is away has nothing in hand.
         for member in self.members.values().filter(|member| member.is_away) {
             self.group.release(member.id, u64::MAX, now);
         }
         let overdue: Vec<_> = self.group.overdue(now).collect();
-        self.expel(|_, member| member.heard + SESSION_TIMEOUT <= now || overdue.contains(&member.id), now);
+        self.expel(
+            |_, member| member.heard + config.consumer_session <= now || overdue.contains(&member.id),
+            now,
+        );
     }
 
     pub fn state(&self) -> &'static str {
@@ -258,6 +248,25 @@ impl Consumers {
         Ok(name)
     }
 
+    /// Brings all subscriptions up to date at once, so that a new topic does not go whole to the first to ask.
+    /// Only a member that is joining can be refused.
+    fn match_topics(&mut self, topics: &impl Topics, now: Uptime) -> Answer<()> {
+        let (version, mut counts) = (Some(topics.version()), BTreeMap::new());
+        for (name, member) in self.members.iter_mut().filter(|(_, member)| member.matched != version) {
+            let found = topics.find(&member.names, member.pattern.as_ref().map(|(_, regex)| regex));
+            let tables = found.iter().map(|(table, _)| *table).collect();
+            let subscription =
+                Subscription { name: name.clone(), tables, hand_over_timeout: member.hand_over_timeout };
+            self.group
+                .subscribe(member.id, subscription, now)
+                .map_err(|it| Refusal::new(Code::GroupMaxSizeReached, it))?;
+            counts.extend(found);
+        }
+        self.members.values_mut().for_each(|member| member.matched = version);
+        self.group.resize(counts, now);
+        Ok(())
+    }
+
     fn expel(&mut self, is_out: impl Fn(&String, &Member) -> bool, now: Uptime) {
         let ids: Vec<_> =
             self.members.extract_if(.., |name, member| is_out(name, member)).map(|(_, it)| it.id).collect();
@@ -294,21 +303,6 @@ impl Member {
         }
         self.rack_id = request.rack_id.as_ref().map(ToString::to_string).or(self.rack_id.take());
         self.strategy = strategy.or(self.strategy);
-    }
-
-    fn subscribe(&mut self, name: &str, group: &mut Group, topics: &impl Topics, now: Uptime) -> Answer<()> {
-        let version = topics.version();
-        if self.matched.replace(version) != Some(version) {
-            let counts = topics.find(&self.names, self.pattern.as_ref().map(|(_, regex)| regex));
-            let tables = counts.iter().map(|(table, _)| *table).collect();
-            let subscription =
-                Subscription { name: name.into(), tables, hand_over_timeout: self.hand_over_timeout };
-            group
-                .subscribe(self.id, subscription, now)
-                .map_err(|error| Refusal::new(Code::GroupMaxSizeReached, error))?;
-            group.resize(counts, now);
-        }
-        Ok(())
     }
 
     /// Releases what it has given up, and tells it what it has now.

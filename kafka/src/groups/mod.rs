@@ -1,10 +1,14 @@
-//! Who is in each of Kafka's consumer groups.
+//! Who is in each of Kafka's groups.
 //!
-//! The rules of the two protocols, [`Classic`] and [`Consumers`], have no I/O and no clock. This module gives them
+//! The rules of the three kinds, [`Classic`], [`Consumers`] and [`Shares`], have no I/O and no clock. This module gives them
 //! the time, and has the node store a group's roster before any member hears of a change to it.
 
 mod classic;
+mod config;
 mod consumers;
+mod deliveries;
+mod membership;
+mod shares;
 #[cfg(test)]
 mod tests;
 
@@ -13,13 +17,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use classic::Classic;
+pub(crate) use config::GroupConfig;
 pub(crate) use consumers::{Consumers, Topics, whole_match};
+pub(crate) use deliveries::{Holder, Verdict};
 use kafka_protocol::ResponseError as Code;
 use lough_common::clock::{before, now_ms};
 use lough_common::{Error, Result};
 use lough_log_server::broker::{Broker, GroupChange, TableBucket};
+pub(crate) use membership::{Committer, Kind, Membership};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+pub(crate) use shares::Shares;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use crate::refusal::{Answer, Refusal};
@@ -29,7 +37,6 @@ const EXPIRY_CHECK: Duration = Duration::from_secs(10 * 60);
 /// How long a group without members keeps its offsets after its last change, as in Kafka.
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const NAME_BYTES: usize = 4 << 10;
-const ROSTER_VERSION: u8 = 1;
 
 /// A moment, as the time since the front end started.
 pub(crate) type Uptime = Duration;
@@ -39,83 +46,6 @@ pub(crate) type Uptime = Duration;
 pub(crate) struct ClientInfo {
     pub id: String,
     pub host: String,
-}
-
-/// Who commits offsets, as they name themselves.
-pub(crate) struct Committer<'a> {
-    pub member_id: &'a str,
-    pub instance_id: Option<&'a str>,
-    /// Or the member's epoch. Negative for a client that is no member.
-    pub generation: i32,
-    pub is_transactional: bool,
-}
-
-/// This is a stored format: add variants at the end.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Membership {
-    Classic(Classic),
-    Consumers(Consumers),
-}
-
-impl Default for Membership {
-    fn default() -> Self {
-        Self::Classic(Classic::default())
-    }
-}
-
-impl Membership {
-    pub fn is_empty(&self) -> bool {
-        match self {
-            Self::Classic(group) => group.is_empty(),
-            Self::Consumers(group) => group.is_empty(),
-        }
-    }
-
-    /// A group changes its protocol only while it has no members.
-    pub fn classic(&mut self, may_convert: bool) -> Option<&mut Classic> {
-        if may_convert && matches!(self, Self::Consumers(group) if group.is_empty()) {
-            *self = Self::default();
-        }
-        if let Self::Classic(group) = self { Some(group) } else { None }
-    }
-
-    pub fn consumers(&mut self, may_convert: bool) -> Option<&mut Consumers> {
-        if may_convert && matches!(self, Self::Classic(group) if group.is_empty()) {
-            *self = Self::Consumers(Consumers::default());
-        }
-        if let Self::Consumers(group) = self { Some(group) } else { None }
-    }
-
-    pub fn leave(&mut self, member_id: &str, instance_id: Option<&str>, now: Uptime) -> Answer<()> {
-        match self {
-            Self::Classic(group) => group.leave(member_id, instance_id, now),
-            Self::Consumers(group) => group.remove(member_id, instance_id, now),
-        }
-    }
-
-    fn check_commit(&mut self, by: &Committer, buckets: &[TableBucket], now: Uptime) -> Answer<()> {
-        // Before Kafka 2.5, a transaction did not say whose offsets it committed.
-        let is_nameless = by.is_transactional && by.member_id.is_empty() && by.instance_id.is_none();
-        match self {
-            _ if by.generation < 0 && (is_nameless || self.is_empty()) => Ok(()),
-            Self::Classic(group) => group.check_commit(by, now),
-            Self::Consumers(group) => group.check_commit(by, buckets),
-        }
-    }
-
-    fn tick(&mut self, now: Uptime) {
-        match self {
-            Self::Classic(group) => group.tick(now),
-            Self::Consumers(group) => group.tick(now),
-        }
-    }
-
-    fn take_changed(&mut self) -> bool {
-        match self {
-            Self::Classic(group) => std::mem::take(&mut group.is_changed),
-            Self::Consumers(group) => group.take_changed(),
-        }
-    }
 }
 
 struct Slot {
@@ -148,6 +78,10 @@ impl Groups {
         names
     }
 
+    pub fn config(&self, name: &str) -> Answer<GroupConfig> {
+        GroupConfig::parse(&self.broker.group_configs(name))
+    }
+
     /// Does something to a group's members, who are none if it is new.
     pub async fn change<T>(
         &self,
@@ -158,14 +92,10 @@ impl Groups {
         let mut membership = slot.membership.lock().await;
         let outcome = change(&mut membership, self.started.elapsed());
         let mut stored = Ok(());
-        if membership.take_changed() {
-            let roster = postcard::to_stdvec(&(ROSTER_VERSION, &*membership))
-                .map_err(|it| failed(Error::internal(it)))?;
-            stored = self.broker.change_group(name, GroupChange::Roster(roster.into())).await.map_err(failed);
+        for change in membership.take_changes().map_err(failed)? {
+            stored = stored.and(self.broker.change_group(name, change).await.map_err(failed));
         }
-        if let Membership::Classic(group) = &mut *membership {
-            group.replies.drain(..).filter(|_| stored.is_ok()).for_each(|reply| reply());
-        }
+        membership.reply(stored.is_ok());
         stored.and(outcome)
     }
 
@@ -239,13 +169,8 @@ impl Groups {
         let (now, mut due) = (self.started.elapsed(), Vec::new());
         self.live.lock().retain(|name, slot| {
             let Ok(mut membership) = slot.membership.try_lock() else { return true };
-            membership.tick(now);
-            let (has_news, is_idle) = match &*membership {
-                Membership::Classic(group) => {
-                    (group.is_changed || !group.replies.is_empty(), group.is_idle())
-                }
-                Membership::Consumers(group) => (group.is_changed(), group.is_empty()),
-            };
+            self.config(name).into_iter().for_each(|config| membership.tick(&config, now));
+            let (has_news, is_idle) = (membership.has_news(), membership.is_idle());
             due.extend(has_news.then(|| name.clone()));
             has_news || !is_idle || Arc::strong_count(slot) > 1 || Arc::strong_count(&slot.commits) > 1
         });
@@ -271,19 +196,8 @@ impl Groups {
         if let Some(slot) = live.get(name) {
             return Ok(slot.clone());
         }
-        let roster = self
-            .broker
-            .with_groups(|stored| stored.get(name).map(|it| it.roster.clone()))
-            .unwrap_or_default();
-        let membership = match postcard::from_bytes(&roster) {
-            _ if roster.is_empty() => Membership::default(),
-            Ok((ROSTER_VERSION, membership)) => membership,
-            _ => {
-                return Err(Error::damaged(format!(
-                    "the members of the Kafka group {name} are in an unknown format"
-                )));
-            }
-        };
+        let stored = self.broker.with_groups(|stored| stored.get(name).map(Membership::restore));
+        let membership = stored.transpose().map_err(|error| error.context(name))?.unwrap_or_default();
         let slot = Arc::new(Slot { membership: membership.into(), commits: Arc::default() });
         Ok(live.entry(name.into()).or_insert(slot).clone())
     }

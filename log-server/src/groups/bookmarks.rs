@@ -20,7 +20,7 @@ pub struct Bookmark {
     /// The leader's epoch at the record before it, or -1.
     pub leader_epoch: i32,
     /// The client's own note.
-    pub metadata: String,
+    pub metadata: Bytes,
 }
 
 /// What is kept of one group.
@@ -34,18 +34,14 @@ pub struct StoredGroup {
     pub roster: Bytes,
     /// When any of that last changed.
     pub changed_ms: i64,
+    /// Differs after each change.
+    pub version: u64,
 }
 
 impl StoredGroup {
     /// The buckets in which an open transaction may yet move it.
     pub fn unsettled(&self) -> BTreeSet<TableBucket> {
         self.pending.values().flat_map(BTreeMap::keys).copied().collect()
-    }
-
-    fn retain(&mut self, wanted: impl Fn(&TableBucket) -> bool) {
-        for bookmarks in self.pending.values_mut().chain([&mut self.bookmarks]) {
-            bookmarks.retain(|bucket, _| wanted(bucket));
-        }
     }
 }
 
@@ -60,10 +56,17 @@ pub enum GroupChange {
     Roster(Bytes),
     /// Removes the group.
     Delete,
+    /// Replaces its configs, which it may have without being there.
+    Configure(BTreeMap<String, String>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Bookmarks(pub BTreeMap<String, StoredGroup>);
+pub(crate) struct Bookmarks {
+    pub groups: BTreeMap<String, StoredGroup>,
+    pub configs: BTreeMap<String, BTreeMap<String, String>>,
+    /// Counts changes.
+    pub version: u64,
+}
 
 impl Bookmarks {
     /// A refused change changes nothing.
@@ -74,13 +77,22 @@ impl Bookmarks {
         now_ms: i64,
         exists: impl Fn(TableId) -> bool,
     ) -> Result<()> {
-        if self.0.len() >= GROUPS && !self.0.contains_key(name) {
+        if self.groups.len() + self.configs.len() >= GROUPS
+            && !self.groups.contains_key(name)
+            && !self.configs.contains_key(name)
+        {
             return Err(Error::invalid(format!(
                 "the node has {GROUPS} groups, which is the most; delete some"
             )));
         }
-        let group = self.0.entry(name.into()).or_default();
-        group.changed_ms = now_ms;
+        if let GroupChange::Configure(configs) = change {
+            self.configs.remove(name);
+            self.configs.extend((!configs.is_empty()).then(|| (name.into(), configs.clone())));
+            return Ok(());
+        }
+        self.version += 1;
+        let group = self.groups.entry(name.into()).or_default();
+        (group.changed_ms, group.version) = (now_ms, self.version);
         match change {
             GroupChange::Commit(bookmarks, producer) => {
                 let all = producer.map_or(&mut group.bookmarks, |it| group.pending.entry(it).or_default());
@@ -90,19 +102,29 @@ impl Bookmarks {
                 buckets.iter().for_each(|bucket| _ = group.bookmarks.remove(bucket))
             }
             GroupChange::Roster(roster) => group.roster = roster.clone(),
-            GroupChange::Delete => _ = self.0.remove(name),
+            GroupChange::Delete => _ = self.groups.remove(name),
+            GroupChange::Configure(_) => {}
         }
         Ok(())
     }
 
     /// A producer's transaction has been decided.
     pub fn settle(&mut self, name: &str, producer: ProducerId, commit: bool) {
-        if let Some(group) = self.0.get_mut(name) {
+        if let Some(group) = self.groups.get_mut(name) {
+            self.version += 1;
+            group.version = self.version;
             group.bookmarks.extend(group.pending.remove(&producer).into_iter().flatten().filter(|_| commit));
         }
     }
 
     pub fn forget(&mut self, table: TableId) {
-        self.0.values_mut().for_each(|group| group.retain(|(other, _)| *other != table));
+        self.version += 1;
+        for group in self.groups.values_mut() {
+            for bookmarks in group.pending.values_mut().chain([&mut group.bookmarks]) {
+                if bookmarks.extract_if(.., |(other, _), _| *other == table).count() > 0 {
+                    group.version = self.version;
+                }
+            }
+        }
     }
 }

@@ -8,7 +8,6 @@ use lough_common::{BucketId, Result};
 
 use super::Core;
 use crate::segments::Compaction;
-use crate::shard::Work;
 use crate::tables::OpenTable;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -44,17 +43,16 @@ impl Core {
     }
 
     async fn compact(self: &Arc<Self>, open: Arc<OpenTable>, id: BucketId, pass: Compaction) -> Result<()> {
-        let shard = self.shard(open.id, id);
-        let machine = shard.machine.clone();
+        let (machine, delay) =
+            (self.shard(open.id, id).machine.clone(), open.layout().table.options.file_delay);
         let run = move |core: &Core| {
             let bucket = open.layout().buckets[id.index()].clone();
             let go_on = || core.health.check().and_then(|()| open.check_not_dropped());
-            let end = pass.run(&bucket.log, &bucket.aborted(), go_on, |files| machine.retire(files))?;
+            let end =
+                pass.run(&bucket.log, &bucket.aborted(), go_on, |files| machine.retire(files, delay))?;
             bucket.senders.lock().forget_aborted(end);
             Ok(())
         };
-        self.on_disk(run).await?;
-        // A shard is checkpointed only after an entry, and the old files stay until then.
-        shard.perform(Work::Steps(Vec::new())).await.map(drop)
+        self.on_disk(run).await
     }
 }

@@ -77,6 +77,9 @@ impl Core {
 
     async fn write_checkpoint(self: &Arc<Self>) -> Result<()> {
         let _alone = self.upkeep.checkpointing.lock().await;
+        // A shard is checkpointed only after an entry, and compaction makes none.
+        let stale = self.shards.iter().filter(|shard| shard.machine.has_obsolete());
+        try_join_all(stale.map(|shard| shard.perform(Work::Steps(Vec::new())))).await?;
         let (started, unsettled_frame) = (Instant::now(), self.journal.unsettled_frame());
         self.on_disk(|core| {
             let captured = core.replicas().map(Replica::capture).collect::<Result<Vec<_>>>()?;

@@ -206,8 +206,9 @@ impl Log {
         expired.last().map(|extent| extent.end)
     }
 
-    /// Forgets the segments whose offsets are `unwanted`. Their files are added to `obsolete`.
-    pub fn remove(&self, unwanted: impl Fn(Range<Offset>) -> bool, obsolete: &mut Vec<PathBuf>) {
+    /// Forgets the segments whose offsets are `unwanted`. Returns their files.
+    pub fn remove(&self, unwanted: impl Fn(Range<Offset>) -> bool) -> Vec<PathBuf> {
+        let mut obsolete = Vec::new();
         self.state.lock().segments.retain(|(segment, extent)| {
             let keep = !unwanted(extent.base..extent.end);
             if !keep {
@@ -216,6 +217,7 @@ impl Log {
             }
             keep
         });
+        obsolete
     }
 
     /// The offset of the first batch appended at or after a time, or the end. Blocks.

@@ -38,8 +38,8 @@ pub(crate) struct ShardMachine {
     tables: Arc<Tables>,
     /// Each table, with the newest schema that this shard can recover by itself.
     defined: Mutex<BTreeMap<TableId, (Arc<OpenTable>, SchemaId)>>,
-    /// Segments that have been let go since the last capture.
-    obsolete: Mutex<Vec<PathBuf>>,
+    /// Segments that have been let go, each with the time before which its file stays.
+    obsolete: Mutex<Vec<(i64, PathBuf)>>,
     pub staging: Staging,
 }
 
@@ -84,9 +84,16 @@ impl ShardMachine {
         self.defined.lock().get(&id).map(|(open, _)| open.clone())
     }
 
-    /// Has these files removed once a checkpoint no longer names them.
-    pub fn retire(&self, files: Vec<PathBuf>) {
-        self.obsolete.lock().extend(files);
+    /// Has these files removed by the first checkpoint after a delay.
+    pub fn retire(&self, files: Vec<PathBuf>, delay: Duration) {
+        let due_ms = now_ms().saturating_add(delay.as_millis() as i64);
+        self.obsolete.lock().extend(files.into_iter().map(|file| (due_ms, file)));
+    }
+
+    /// Whether the next checkpoint will remove any.
+    pub fn has_obsolete(&self) -> bool {
+        let now_ms = now_ms();
+        self.obsolete.lock().iter().any(|(due_ms, _)| *due_ms <= now_ms)
     }
 
     /// Forgets every append that was proposed and has not been applied.
@@ -127,10 +134,9 @@ impl ShardMachine {
             Step::Append(append) => self.append(append)?,
             Step::Trim(table, bucket, offset) => {
                 if let Some(open) = self.table(*table) {
-                    open.layout()
-                        .bucket(*bucket)?
-                        .log
-                        .remove(|offsets| offsets.end <= *offset, &mut self.obsolete.lock());
+                    let layout = open.layout();
+                    let files = layout.bucket(*bucket)?.log.remove(|offsets| offsets.end <= *offset);
+                    self.retire(files, layout.table.options.file_delay);
                 }
             }
             Step::DeleteBefore(table, bucket, offset) => {
@@ -184,7 +190,7 @@ impl ShardMachine {
         self.staging.discard(|_, table| table == id);
         let Some((open, _)) = self.defined.lock().remove(&id) else { return };
         for (_, bucket) in self.own_buckets(&open.layout()) {
-            bucket.log.remove(|_| true, &mut self.obsolete.lock());
+            self.retire(bucket.log.remove(|_| true), Duration::ZERO);
             bucket.keys.iter().for_each(|keys| keys.discard());
         }
     }
@@ -202,9 +208,15 @@ impl Machine for ShardMachine {
     }
 
     fn capture(&self) -> Result<Capture> {
-        let mut capture =
-            Capture { obsolete: std::mem::take(&mut self.obsolete.lock()), ..Capture::default() };
-        let idle_before_ms = now_ms().saturating_sub_unsigned(self.producer_expiry.as_millis() as u64);
+        let now_ms = now_ms();
+        let obsolete = self
+            .obsolete
+            .lock()
+            .extract_if(.., |(due_ms, _)| *due_ms <= now_ms)
+            .map(|(_, file)| file)
+            .collect();
+        let mut capture = Capture { obsolete, ..Capture::default() };
+        let idle_before_ms = now_ms.saturating_sub_unsigned(self.producer_expiry.as_millis() as u64);
         let mut image = ShardImage { tables: Vec::new(), staging: self.staging.capture(&mut capture) };
         for (open, _) in self.defined.lock().values() {
             let layout = open.layout();

@@ -57,7 +57,7 @@ impl Staging {
         let needed: BTreeSet<Offset> =
             transactions.values().flat_map(|staged| &staged.places).copied().collect();
         // Segment by segment, so that one idle transaction does not keep all that came after it.
-        self.log.remove(|offsets| needed.range(offsets).next().is_none(), &mut capture.obsolete);
+        capture.obsolete.extend(self.log.remove(|offsets| needed.range(offsets).next().is_none()));
         StagingImage { log: self.log.capture(capture), transactions }
     }
 

@@ -58,7 +58,17 @@ impl Broker {
 
     /// Looks at the stored groups, by name. The catalog waits meanwhile.
     pub fn with_groups<T>(&self, look: impl FnOnce(&BTreeMap<String, StoredGroup>) -> T) -> T {
-        look(&self.0.catalog.read().bookmarks.0)
+        look(&self.0.catalog.read().bookmarks.groups)
+    }
+
+    /// Changes whenever one of them does.
+    pub fn groups_version(&self) -> u64 {
+        self.0.catalog.read().bookmarks.version
+    }
+
+    /// What has been set for a group.
+    pub fn group_configs(&self, group: &str) -> BTreeMap<String, String> {
+        self.0.catalog.read().bookmarks.configs.get(group).cloned().unwrap_or_default()
     }
 
     /// Changes a group durably, making it if need be.
