@@ -13,8 +13,8 @@ use kafka_protocol::messages::share_fetch_response::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use lough_common::Offset;
-use lough_common::kafka::PLACE_BYTES;
-use lough_log_server::broker::TableBucket;
+use lough_common::kafka::{KafkaBatch, PLACE_BYTES};
+use lough_log_server::broker::{TableBucket, Topic};
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
@@ -163,79 +163,83 @@ impl<'a> Step<'a> {
         for (bucket, topic) in buckets.iter().zip(&topics).filter(|(_, topic)| topic.is_err()) {
             response.entry(named(*bucket)).or_insert_with(|| data(named(*bucket).1, topic));
         }
+        if request.max_records <= 0 || request.max_bytes <= 0 {
+            return Ok(());
+        }
         loop {
             let change = reading::any_change(topics.iter().flatten());
-            let sources = buckets
-                .iter()
-                .zip(&topics)
-                .filter_map(|(bucket, topic)| Some((*bucket, topic.as_ref().ok()?)));
-            let wanted = self.with_shares(|shares, _| {
-                let part = |(bucket, topic): (TableBucket, &lough_log_server::broker::Topic)| {
-                    let bounds = topic.bounds(bucket.1).ok()?;
-                    let from = shares.wanted(bucket, bounds.start..bounds.end, &self.config)?;
-                    Some(((bucket, from), Part::new(Ok((topic.clone(), bucket.1)), from, PARTITION_BYTES)))
-                };
-                sources.filter_map(part).unzip()
-            });
-            let (starts, parts): (Vec<_>, _) = wanted.await?;
-            let reading = Reading::new(self.config.share_committed, true, request.max_bytes);
-            let (reading, parts) = reading.fill(parts).await.map_err(Refusal::of_coordinator(true))?;
-            let acquire = |shares: &mut Shares, now| {
-                self.acquire(shares, now, request, starts.into_iter().zip(parts), response)
+            let wanted =
+                self.with_shares(|shares, _| self.choose(shares, buckets.iter().zip(&topics))).await?;
+            let Some((topic, bucket, from)) = wanted else {
+                if timeout_at(deadline.min(Instant::now() + LOOK_AGAIN), change).await.is_err()
+                    && Instant::now() >= deadline
+                {
+                    break;
+                }
+                continue;
             };
-            let (has_records, now) =
-                (reading.size_bytes > 0 && self.with_shares(acquire).await? > 0, Instant::now());
-            if has_records || now >= deadline || request.max_records <= 0 {
-                return Ok(());
-            } else if reading.size_bytes == 0 {
-                _ = timeout_at(deadline.min(now + LOOK_AGAIN), change).await;
-            } else {
-                // Another member was quicker, or the offsets had no records.
-                tokio::task::yield_now().await;
+            let part = Part::new(Ok((topic.clone(), bucket.1)), from, PARTITION_BYTES);
+            let reading = Reading::new(self.config.share_committed, true, request.max_bytes).fill(vec![part]);
+            let Part { source, batches, .. } =
+                reading.await.map_err(Refusal::of_coordinator(true))?.1.remove(0);
+            let acquire =
+                |shares: &mut Shares, now| self.acquire(shares, now, request, (bucket, from), batches);
+            let (records, acquired) = self.with_shares(acquire).await?;
+            // Otherwise another member was quicker, or the offsets had no records.
+            if !acquired.is_empty() || source.is_err() || Instant::now() >= deadline {
+                let data = response.entry(named(bucket)).or_insert_with(|| data(named(bucket).1, &source));
+                (data.records, data.acquired_records) = (Some(records.into()), acquired);
+                break;
             }
         }
+        Ok(())
     }
 
-    /// Locks what is still free of what has been read, and returns how many records that is.
+    /// The first partition that has something to deliver, and from where. One has enough for a response, or else
+    /// the next response is soon.
+    fn choose<'t>(
+        &self,
+        shares: &mut Shares,
+        partitions: impl Iterator<Item = (&'t TableBucket, &'t Answer<Topic>)>,
+    ) -> Option<(&'t Topic, TableBucket, Offset)> {
+        let ready = partitions.filter_map(|(&bucket, topic)| {
+            let (topic, committed) = (topic.as_ref().ok()?, self.config.share_committed);
+            let bounds = topic.bounds(bucket.1).ok()?;
+            let from = shares.wanted(bucket, bounds.start..bounds.end, &self.config)?;
+            (from < bounds.end_for(committed)).then_some((topic, bucket, from))
+        });
+        // All are asked, since that is when the group starts in those that are new to it.
+        ready.reduce(|first, _| first)
+    }
+
+    /// Locks what is still free of what has been read from an offset on, and returns the batches that have it.
     fn acquire(
         &self,
         shares: &mut Shares,
         now: Uptime,
         request: &ShareFetchRequest,
-        read: impl Iterator<Item = ((TableBucket, Offset), Part)>,
-        response: &mut BTreeMap<Named, PartitionData>,
-    ) -> usize {
-        let (wanted, lock) =
-            (request.max_records.max(0) as usize, (self.holder, now + self.config.record_lock));
-        let mut count = 0;
-        for ((bucket, mut from), part) in read {
-            let (mut runs, mut records) = (Vec::new(), Vec::new());
-            for (base, batch) in part.batches {
-                let (head, end) = (batch.head(), base.plus(batch.head().offset_count as usize));
-                let start = if head.is_control || head.record_count == 0 { end } else { base.max(from) };
-                // Unless it asks for an exact count, a member takes the whole of a batch that it has begun.
-                let most = if request.share_acquire_mode == 1 || count >= wanted {
-                    wanted.saturating_sub(count)
-                } else {
-                    usize::MAX
-                };
-                let acquired = shares.acquire(bucket, (from..start, start..end), most, lock, &mut runs);
-                if acquired > 0 {
-                    records.extend_from_slice(&batch.place(base));
-                    records.extend_from_slice(&batch.bytes()[PLACE_BYTES..]);
-                }
-                (count, from) = (count + acquired, end);
+        (bucket, mut from): (TableBucket, Offset),
+        batches: Vec<(Offset, KafkaBatch)>,
+    ) -> (Vec<u8>, Vec<AcquiredRecords>) {
+        let (mut wanted, lock) = (request.max_records as usize, (self.holder, now + self.config.record_lock));
+        let (mut records, mut runs) = (Vec::new(), Vec::new());
+        for (base, batch) in batches {
+            let (head, end) = (batch.head(), base.plus(batch.head().offset_count as usize));
+            let start = if head.is_control || head.record_count == 0 { end } else { base.max(from) };
+            // Unless it asks for an exact count, a member takes the whole of a batch that it has begun.
+            let most = if request.share_acquire_mode == 1 || wanted == 0 { wanted } else { usize::MAX };
+            let acquired = shares.acquire(bucket, (from..start, start..end), most, lock, &mut runs);
+            if acquired > 0 {
+                records.extend_from_slice(&batch.place(base));
+                records.extend_from_slice(&batch.bytes()[PLACE_BYTES..]);
             }
-            if !runs.is_empty() {
-                let data = response.entry(named(bucket)).or_insert_with(|| data(named(bucket).1, &Ok(())));
-                data.records = Some(records.into());
-                data.acquired_records.extend(runs.into_iter().map(|(offsets, deliveries)| {
-                    let acquired = AcquiredRecords::default().with_first_offset(offsets.start.0 as i64);
-                    acquired.with_last_offset(offsets.end.0 as i64 - 1).with_delivery_count(deliveries as i16)
-                }));
-            }
+            (wanted, from) = (wanted.saturating_sub(acquired), end);
         }
-        count
+        let acquired = runs.into_iter().map(|(offsets, deliveries)| {
+            let acquired = AcquiredRecords::default().with_first_offset(offsets.start.0 as i64);
+            acquired.with_last_offset(offsets.end.0 as i64 - 1).with_delivery_count(deliveries as i16)
+        });
+        (records, acquired.collect())
     }
 }
 

@@ -323,10 +323,15 @@ impl Member {
             group.release(self.id, self.seen, now);
         }
         let Some(assigned) = group.member(self.id).map(|member| &member.assigned) else { return };
-        if self.epochs.1 == JOINING || !self.told.keys().eq(assigned) {
-            let epoch = group.epoch() as i32;
-            self.revoking.extend(self.told.extract_if(.., |bucket, _| !assigned.contains(bucket)));
+        let (epoch, count) = ((group.epoch() as i32).max(self.epochs.1 + 1), self.told.len());
+        self.revoking.extend(self.told.extract_if(.., |bucket, _| !assigned.contains(bucket)));
+        let has_lost = self.told.len() < count;
+        // It gets nothing new until it has given up the old, as clients expect.
+        let gains = self.revoking.is_empty() && self.told.len() < assigned.len();
+        if gains {
             assigned.iter().for_each(|&bucket| _ = self.told.entry(bucket).or_insert(epoch));
+        }
+        if has_lost || gains || self.epochs.1 == JOINING {
             self.epochs.1 = epoch;
         }
         self.seen = group.epoch();

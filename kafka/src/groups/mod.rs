@@ -131,6 +131,7 @@ impl Groups {
         let slot = self.checked_slot(name)?;
         let (mut membership, _settled) = (slot.membership.lock().await, slot.commits.write().await);
         self.check_exists(name, &membership)?;
+        membership.tick(&self.config(name)?, self.started.elapsed());
         let is_in_use =
             self.broker.with_groups(|all| all.get(name).is_some_and(|it| it.changed_ms > unchanged_since_ms));
         if is_in_use || !membership.is_empty() {

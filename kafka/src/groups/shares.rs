@@ -201,8 +201,7 @@ impl Shares {
         lock: (Holder, Uptime),
         runs: &mut Vec<Run>,
     ) -> usize {
-        let is_open = self.sessions.values().any(|session| session.holder == lock.0);
-        self.partitions.get_mut(&bucket).filter(|_| is_open).map_or(0, |deliveries| {
+        self.partitions.get_mut(&bucket).map_or(0, |deliveries| {
             deliveries.pass_over(gap);
             deliveries.acquire(offsets, most, lock, runs)
         })
