@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lough_common::{Error, ErrorKind, Result, limits};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use crate::api::{self, Begun, Response};
@@ -20,6 +21,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const MOST_IN_FLIGHT: usize = 256;
+/// Bytes of one client's requests that are under way. More would only wait in memory, and leave the processor's cache.
+const WINDOW_BYTES: usize = 16 << 20;
 /// A request of this size needs no permit, so that heartbeats do not wait behind writes that do.
 const FREE_BYTES: usize = 4 << 10;
 
@@ -29,6 +32,8 @@ pub(crate) struct Peer {
     pub address: SocketAddr,
     /// The host and the port under which it is to know this node.
     pub advertised: (String, u16),
+    /// When a refusal of its records was last logged.
+    pub warned: Mutex<Option<Instant>>,
     /// Goes with the connection.
     pub presence: Arc<()>,
 }
@@ -41,7 +46,8 @@ pub(crate) async fn serve(front: Arc<Front>, socket: TcpStream) {
     };
     let advertised = front.config.advertised_endpoint().ok().flatten();
     let advertised = advertised.unwrap_or_else(|| (local.ip().to_canonical().to_string(), local.port()));
-    let peer = Arc::new(Peer { front, address, advertised, presence: Arc::default() });
+    let peer =
+        Arc::new(Peer { front, address, advertised, warned: Mutex::default(), presence: Arc::default() });
     let ended = match &peer.front.tls {
         None => converse(&peer, socket).await,
         Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
@@ -71,13 +77,15 @@ async fn converse(peer: &Arc<Peer>, socket: impl AsyncRead + AsyncWrite + Unpin)
     read.and(written)
 }
 
-type Queued = (Response, Option<OwnedSemaphorePermit>);
+/// With the permits for its request's memory.
+type Queued = (Response, Vec<OwnedSemaphorePermit>);
 
 async fn receive(
     peer: &Arc<Peer>,
     mut reader: impl AsyncRead + Unpin,
     queue: mpsc::Sender<Queued>,
 ) -> Result<()> {
+    let window = Arc::new(Semaphore::new(WINDOW_BYTES));
     loop {
         let len = tokio::select! {
             biased;
@@ -85,10 +93,11 @@ async fn receive(
             len = timeout(IDLE_TIMEOUT, wire::read_len(&mut reader, limits::FRAME_BYTES)) => len.unwrap_or(Ok(None))?,
         };
         let Some(len) = len else { return Ok(()) };
-        let memory = match len {
-            ..=FREE_BYTES => None,
-            _ => peer.front.memory.clone().acquire_many_owned(len as u32).await.ok(),
-        };
+        let mut memory = Vec::new();
+        if len > FREE_BYTES {
+            memory.extend(window.clone().acquire_many_owned(len.min(WINDOW_BYTES) as u32).await);
+            memory.extend(peer.front.memory.clone().acquire_many_owned(len as u32).await);
+        }
         let body = timeout(BODY_TIMEOUT, wire::read_body(&mut reader, len)).await;
         let request =
             Request::parse(body.map_err(|_| Error::invalid("a request took too long to arrive"))??)?;

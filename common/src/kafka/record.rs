@@ -31,7 +31,7 @@ impl<'a> Record<'a> {
     }
 
     /// Takes a record off the front of `bytes`. `None` if it is malformed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(bytes: &mut &'a [u8], base_timestamp_ms: i64) -> Option<Self> {
         // The first byte is for attributes, of which there are none yet.
         let mut fields = take_bytes(bytes)??.get(1..)?;
@@ -43,7 +43,9 @@ impl<'a> Record<'a> {
             header_count: take_number(&mut fields)?.try_into().ok()?,
             headers: fields,
         };
-        (0..record.header_count).try_for_each(|_| take_header(&mut fields).map(drop))?;
+        for _ in 0..record.header_count {
+            take_header(&mut fields)?;
+        }
         fields.is_empty().then_some(record)
     }
 
@@ -72,7 +74,7 @@ fn take_header<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)>
 }
 
 /// A length and that many bytes. The inner `None` is a null.
-#[inline]
+#[inline(always)]
 fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match take_number(bytes)? {
         -1 => Some(None),
@@ -80,7 +82,7 @@ fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_number(bytes: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0;
     for shift in (0..64).step_by(7) {

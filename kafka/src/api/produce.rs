@@ -1,7 +1,7 @@
 //! Produce. From version 12 a write opens and widens its transaction by itself, and 13 names topics by id.
 
 use std::future::ready;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
@@ -27,6 +27,9 @@ const JSON_WEIGHT: usize = 8;
 /// Batches of one request that are under way at a time.
 const AT_ONCE: usize = 16;
 
+/// The least time between two log lines about one connection.
+const QUIET: Duration = Duration::from_secs(10);
+
 /// A wait for one partition's part of the response.
 type Written = BoxFuture<'static, Result<PartitionProduceResponse, Rejection>>;
 
@@ -50,6 +53,7 @@ pub(super) async fn produce(call: Call) -> Result<Begun> {
             let mut partitions = Vec::new();
             for (data, sent) in topic.partition_data.iter().zip(&mut sent) {
                 let written = ready(sent).try_flatten().await;
+                let written = written.inspect_err(|rejection| warn(&call, &rejection.refusal));
                 partitions.push(written.unwrap_or_else(rejected).with_index(data.index));
             }
             let response =
@@ -119,6 +123,21 @@ async fn send(
         _ => failed(error),
     })?;
     Ok(written.map(|offset| Ok(response.with_base_offset(offset.map_err(failed)?.0 as i64))).boxed())
+}
+
+/// Many clients show only the code, so the reason is logged too.
+fn warn(call: &Call, refusal: &Refusal) {
+    let mut warned = call.peer.warned.lock();
+    if let Some(reason) =
+        refusal.message.as_ref().filter(|_| warned.is_none_or(|last| last.elapsed() > QUIET))
+    {
+        *warned = Some(Instant::now());
+        tracing::warn!(
+            "refused records from {:?} at {}: {reason}",
+            call.request.client_id,
+            call.peer.address
+        );
+    }
 }
 
 fn failed(error: Error) -> Rejection {

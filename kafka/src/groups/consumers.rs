@@ -20,6 +20,8 @@ use crate::api::{table_id, topic_id};
 use crate::refusal::{Answer, Refusal};
 use crate::wire::text;
 
+/// For a member that does not say.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const PATTERN_BYTES: usize = 1 << 20;
 const ASSIGNORS: [(&str, Strategy); 2] = [("uniform", Strategy::Uniform), ("range", Strategy::Range)];
 
@@ -218,14 +220,6 @@ impl Consumers {
         client: ClientInfo,
         now: Uptime,
     ) -> Answer<String> {
-        let is_subscribed =
-            request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
-        if request.rebalance_timeout_ms < 0 || !is_subscribed {
-            return Err(Refusal::new(
-                Code::InvalidRequest,
-                "a first heartbeat needs a rebalance timeout and a subscription",
-            ));
-        }
         let name = if request.member_id.is_empty() {
             uuid::Uuid::new_v4().to_string()
         } else {
@@ -241,10 +235,17 @@ impl Consumers {
             }
             found => found.map(|(other, _)| other.clone()),
         };
-        let id =
-            old.and_then(|old| self.members.remove(&old)).map_or(MemberId(self.group.epoch()), |old| old.id);
-        self.group.release(id, u64::MAX, now);
-        self.members.insert(name.clone(), Member { id, instance_id, client, ..Member::default() });
+        // Clients do not always say everything again when they rejoin.
+        let new = || Member {
+            id: MemberId(self.group.epoch()),
+            hand_over_timeout: HAND_OVER_TIMEOUT,
+            ..Member::default()
+        };
+        let old = old.and_then(|old| self.members.remove(&old)).unwrap_or_else(new);
+        self.group.release(old.id, u64::MAX, now);
+        let (told, revoking, epochs, matched) = Default::default();
+        let member = Member { instance_id, client, told, revoking, epochs, matched, is_away: false, ..old };
+        self.members.insert(name.clone(), member);
         Ok(name)
     }
 
