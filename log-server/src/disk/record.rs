@@ -10,7 +10,7 @@ use super::{Disk, Mode};
 
 const MAGIC: &[u8; 6] = b"lough\0";
 /// The version of the data folder's format. It covers the journal's entries too.
-const FORMAT_VERSION: u16 = 1;
+const FORMAT_VERSION: u16 = 2;
 
 /// Replaces a file so that after a crash it is either as it was or whole. Only its owner may read it.
 pub fn replace_file(disk: &dyn Disk, path: &Path, content: &[u8]) -> Result<()> {
@@ -40,7 +40,7 @@ pub(crate) fn read<T: DeserializeOwned>(disk: &dyn Disk, path: &Path) -> Result<
     match u16::from_le_bytes(*version) {
         FORMAT_VERSION => postcard::from_bytes(value).map_err(|error| damaged(path, error)),
         other => Err(Error::invalid(format!(
-            "{} has format version {other}, and this Lough reads version {FORMAT_VERSION}; upgrade it",
+            "{} has format version {other}, and this Lough reads version {FORMAT_VERSION}; use a Lough that reads {other}",
             path.display()
         ))),
     }

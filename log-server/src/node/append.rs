@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, join_all};
@@ -9,7 +10,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use lough_common::batch::Batch;
 use lough_common::service::{Replies, Requests};
 use lough_common::wire::{Frame, Reply, Request};
-use lough_common::{Error, Result, Sequence, TableId, limits};
+use lough_common::{Error, Offset, Result, Sequence, TableId, limits};
 
 use super::Core;
 use crate::measurements::APPEND_SECONDS;
@@ -83,12 +84,33 @@ impl Core {
         }))
     }
 
+    fn is_over_budget(&self, open: &OpenTable) -> bool {
+        let (layout, backlog_bytes) = (open.layout(), self.backlog_bytes(open));
+        let budget_bytes = layout.table.options.max_backlog_bytes;
+        if backlog_bytes < budget_bytes || !layout.table.is_topic() {
+            return backlog_bytes >= budget_bytes;
+        }
+        // A topic's writers do not wait for what it held before it was tiered, or for what tiering cannot take: what
+        // has been deleted, and what is behind an open transaction.
+        let (spared_bytes, tiered) = match self.committed(open.id) {
+            Some(snapshot) => (0, snapshot.position.offsets),
+            None => (open.untiered_bytes.load(Ordering::Relaxed), open.earliest_offsets(&open.holds.lock())),
+        };
+        let starts = tiered.into_iter().chain(std::iter::repeat(Offset(0)));
+        let ready = layout
+            .buckets
+            .iter()
+            .zip(starts)
+            .map(|(bucket, start)| bucket.log.size_bytes_of(start..bucket.stable_end()));
+        backlog_bytes.saturating_sub(spared_bytes).min(ready.sum()) >= budget_bytes
+    }
+
     /// Waits while a table's backlog is over its budget.
     pub(super) async fn wait_for_tiering(&self, open: &OpenTable, patience: Duration) -> Result<()> {
         let deadline = tokio::time::Instant::now() + patience;
         loop {
             let changed = open.changed.notified();
-            if self.backlog_bytes(open) < open.layout().table.options.max_backlog_bytes {
+            if !self.is_over_budget(open) {
                 return Ok(());
             }
             if tokio::time::timeout_at(deadline, changed).await.is_err() {

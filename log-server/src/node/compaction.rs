@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lough_common::clock::now_ms;
-use lough_common::{BucketId, Result};
+use lough_common::{BucketId, ErrorKind, Result};
 
 use super::Core;
 use crate::segments::Compaction;
@@ -33,6 +33,7 @@ impl Core {
                 if let Some(pass) = Compaction::due(&bucket.log, limit, &layout.table.options, now_ms())
                     && let Err(error) = self.compact(open.clone(), id, pass).await
                     && open.check_not_dropped().is_ok()
+                    && error.kind() != ErrorKind::Conflict
                 {
                     tracing::error!("cannot compact partition {id} of {}: {error}", open.name);
                     outcome = Err(error);

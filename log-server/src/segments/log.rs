@@ -138,6 +138,19 @@ impl Log {
         self.state.lock().segments.iter().map(|(_, extent)| extent.size_bytes as u64).sum()
     }
 
+    /// The size of the segments that have any of these offsets.
+    pub fn size_bytes_of(&self, offsets: Range<Offset>) -> u64 {
+        let has_any = |extent: &&Extent| extent.base.max(offsets.start) < extent.end.min(offsets.end);
+        self.state
+            .lock()
+            .segments
+            .iter()
+            .map(|(_, extent)| extent)
+            .filter(has_any)
+            .map(|it| it.size_bytes as u64)
+            .sum()
+    }
+
     /// Appends batches that go on from its end. Readers see all of them or none.
     ///
     /// A new segment begins when the last would pass `segment_bytes`, or span more than `segment_ms`.
@@ -277,12 +290,17 @@ impl Log {
         self.state.lock().passes = passes;
     }
 
-    /// Puts a synced segment in the place of others, and returns their files. Does nothing if any has gone.
-    pub(super) fn replace(&self, old: &[Extent], segment: Arc<Segment>, extent: Extent) -> Vec<PathBuf> {
+    /// Puts a synced segment in the place of others, and returns their files. Fails if any has gone.
+    pub(super) fn replace(
+        &self,
+        old: &[Extent],
+        segment: Arc<Segment>,
+        extent: Extent,
+    ) -> Result<Vec<PathBuf>> {
         let segments = &mut self.state.lock().segments;
         let first = segments.partition_point(|(_, other)| other.base < extent.base);
         if !segments.range(first..).map(|(_, extent)| extent).take(old.len()).eq(old) {
-            return Vec::new();
+            return Err(Error::conflict("a segment has been removed while it was compacted"));
         }
         let replaced = segments.drain(first..first + old.len()).map(|(segment, _)| {
             self.files.forget(&segment.path);
@@ -290,7 +308,7 @@ impl Log {
         });
         let replaced = replaced.collect();
         segments.insert(first, (segment, extent));
-        replaced
+        Ok(replaced)
     }
 
     /// The first segment that is `wanted`. Every segment after it must be wanted too.

@@ -68,8 +68,8 @@ impl<'a> Rewrite<'a> {
         self.write(&batch)
     }
 
-    /// Syncs the file and puts it in the log. Returns the files that it has replaced, which are none if
-    /// retention has got to them first.
+    /// Syncs the file and puts it in the log. Returns the files that it has replaced, and fails with
+    /// `Conflict` if retention has got to one of them first.
     pub fn finish(mut self) -> Result<Vec<PathBuf>> {
         self.close_gap()?;
         self.flush()?;
@@ -78,8 +78,8 @@ impl<'a> Rewrite<'a> {
         files.close(path);
         files.disk.sync_folder(&path.with_file_name(""))?;
         let extent = Extent { capacity_bytes: self.extent.size_bytes, ..self.extent };
-        let obsolete = self.log.replace(&self.replaced, self.segment.clone(), extent);
-        self.is_in_log = !obsolete.is_empty();
+        let obsolete = self.log.replace(&self.replaced, self.segment.clone(), extent)?;
+        self.is_in_log = true;
         Ok(obsolete)
     }
 

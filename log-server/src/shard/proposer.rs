@@ -160,7 +160,7 @@ impl Entry {
         sequence: impl Fn(&mut Sequencer, T) -> Result<Sequenced>,
     ) -> Result<Outcomes> {
         let layout = self.define(open)?;
-        if self.changelog_bytes >= limits::REPLACED_BYTES {
+        if layout.table.is_keyed() && self.changelog_bytes >= limits::REPLACED_BYTES {
             return Err(Error::busy("other writes have filled the entry"));
         }
         let mut sequencer = self.sequencer(&layout, limits::REPLACED_BYTES);

@@ -82,6 +82,8 @@ pub(crate) struct OpenTable {
     pub holds: Mutex<Holds>,
     /// The sum of its logs' written bytes, for checks that cannot afford to add them up.
     pub written_bytes: AtomicU64,
+    /// What that was when a topic's tiering was turned on, if that has happened since the start.
+    pub untiered_bytes: AtomicU64,
     pub counters: Counters,
     dropped: AtomicBool,
 }
@@ -173,6 +175,9 @@ impl Tables {
         };
         let mut layout = open.layout.lock();
         if layout.table.schema.id() < table.schema.id() {
+            if table.options.datalake_enabled && !layout.table.options.datalake_enabled {
+                open.untiered_bytes.store(open.written_bytes.load(Ordering::Relaxed), Ordering::Relaxed);
+            }
             let mut next = self.layout(table, &layout.buckets)?;
             (next.dropped, next.dropped_ms) = (layout.dropped.clone(), layout.dropped_ms);
             *layout = Arc::new(next);
@@ -220,6 +225,7 @@ impl Tables {
             merging: Arc::default(),
             holds: Mutex::default(),
             written_bytes: AtomicU64::new(0),
+            untiered_bytes: AtomicU64::new(0),
             counters: Counters {
                 written_rows: counter(WRITTEN_ROWS),
                 written_bytes: counter(WRITTEN_BYTES),

@@ -1,11 +1,12 @@
 //! What a bucket remembers of Kafka's producers: their sequences, and their open and aborted transactions.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use lough_common::batch::Header;
-use lough_common::{BucketId, Error, ErrorKind, Offset, ProducerId, Result};
+use lough_common::{BucketId, Error, ErrorKind, Offset, ProducerId, Result, limits};
 use serde::{Deserialize, Serialize};
 
 use super::Receipt;
@@ -57,8 +58,6 @@ struct Sender {
     epoch: i16,
     /// The first and the next sequence of its last batches, and their offsets.
     sent: VecDeque<((i32, i32), Range<Offset>)>,
-    /// The first sequence and the checksum of the last batch from each other partition.
-    forwarded: BTreeMap<BucketId, (i32, u32)>,
     last_ms: i64,
 }
 
@@ -77,9 +76,6 @@ impl Sender {
                 }
                 self.sent.push_back(((first, next), receipt.offsets.clone()));
             }
-            Act::Forwarded { source, first, checksum } => {
-                _ = self.forwarded.insert(source, (first, checksum))
-            }
             _ => {}
         }
     }
@@ -92,32 +88,42 @@ impl Sender {
     }
 
     fn check(&self, (Identity { epoch, .. }, act): Stamp) -> Result<Option<Range<Offset>>> {
-        match act {
-            Act::Ended { .. } => Ok(None),
-            _ if epoch < self.epoch => Err(Error::fenced("a newer producer with this id has written here")),
-            Act::Sent { first, next, .. } => {
-                let is_current = epoch == self.epoch;
-                let last = self.sent.back().filter(|_| is_current).map(|((_, next), _)| *next);
-                // Rows from other partitions are all that is known of a producer whose first batch is yet to come.
-                let expected =
-                    last.unwrap_or(if is_current && !self.forwarded.is_empty() { first } else { 0 });
-                match self.offsets_of(first, next).filter(|_| is_current) {
-                    None if first != expected => Err(Error::new(
-                        ErrorKind::OutOfSequence,
-                        format!("the producer's next sequence is {expected}, not {first}"),
-                    )),
-                    offsets => Ok(offsets),
-                }
-            }
-            Act::Forwarded { source, first, checksum } => {
-                let is_known = |&(last, last_checksum): &(i32, u32)| match first.wrapping_sub(last) & i32::MAX
-                {
-                    0 => checksum == last_checksum,
-                    ahead => ahead > i32::MAX / 2,
-                };
-                let is_duplicate = epoch == self.epoch && self.forwarded.get(&source).is_some_and(is_known);
-                Ok(is_duplicate.then(Range::default))
-            }
+        let Act::Sent { first, next, .. } = act else { return Ok(None) };
+        if epoch < self.epoch {
+            return Err(Error::fenced("a newer producer with this id has written here"));
+        }
+        let is_current = epoch == self.epoch;
+        let expected = self.sent.back().filter(|_| is_current).map_or(0, |((_, next), _)| *next);
+        match self.offsets_of(first, next).filter(|_| is_current) {
+            None if first != expected => Err(Error::new(
+                ErrorKind::OutOfSequence,
+                format!("the producer's next sequence is {expected}, not {first}"),
+            )),
+            offsets => Ok(offsets),
+        }
+    }
+}
+
+/// A batch whose rows have come from the partition that it was sent to.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Forward {
+    epoch: i16,
+    first: i32,
+    checksum: u32,
+}
+
+impl Forward {
+    fn of((Identity { producer, epoch }, act): Stamp) -> Option<((ProducerId, BucketId), Self)> {
+        let Act::Forwarded { source, first, checksum } = act else { return None };
+        Some(((producer, source), Self { epoch, first, checksum }))
+    }
+
+    /// Whether it is `last` again, or one that was whole before `last` was let through.
+    fn is_covered_by(&self, last: &Self) -> bool {
+        match (self.epoch.cmp(&last.epoch), last.first.wrapping_sub(self.first) & i32::MAX) {
+            (Ordering::Equal, 0) => self.checksum == last.checksum,
+            (Ordering::Equal, behind) => behind as usize <= 2 * REMEMBERED * limits::BATCH_ROWS,
+            (order, _) => order.is_lt(),
         }
     }
 }
@@ -139,6 +145,8 @@ impl Aborted {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Senders {
     senders: BTreeMap<ProducerId, Sender>,
+    /// Each producer's last batch from each other partition, and its time.
+    forwards: BTreeMap<(ProducerId, BucketId), (Forward, i64)>,
     /// Where each open transaction began.
     open: BTreeMap<ProducerId, Offset>,
     pub aborted: Aborted,
@@ -146,7 +154,10 @@ pub(crate) struct Senders {
 
 impl Senders {
     pub fn record(&mut self, stamp @ (Identity { producer, .. }, act): Stamp, receipt: &Receipt) {
-        self.senders.entry(producer).or_default().record(stamp, receipt);
+        match Forward::of(stamp) {
+            Some((from, forward)) => _ = self.forwards.insert(from, (forward, receipt.timestamp_ms)),
+            None => self.senders.entry(producer).or_default().record(stamp, receipt),
+        }
         match act {
             Act::Sent { opens_transaction: true, .. } => {
                 self.open.entry(producer).or_insert(receipt.offsets.start);
@@ -169,9 +180,16 @@ impl Senders {
         proposed: impl Iterator<Item = (Stamp, &'a Receipt)>,
         stamp: Stamp,
     ) -> Result<Option<Range<Offset>>> {
+        if let Some((from, forward)) = Forward::of(stamp) {
+            let pending =
+                proposed.filter_map(|(earlier, _)| Forward::of(earlier)).filter(|(other, _)| *other == from);
+            let last = pending.last().map(|(_, last)| last).or_else(|| Some(self.forwards.get(&from)?.0));
+            return Ok(last.is_some_and(|last| forward.is_covered_by(&last)).then(Range::default));
+        }
         let mut sender = self.senders.get(&stamp.0.producer).cloned();
-        for (earlier, receipt) in proposed.filter(|((identity, _), _)| identity.producer == stamp.0.producer)
-        {
+        let is_own =
+            |earlier: &Stamp| earlier.0.producer == stamp.0.producer && Forward::of(*earlier).is_none();
+        for (earlier, receipt) in proposed.filter(|(earlier, _)| is_own(earlier)) {
             sender.get_or_insert_default().record(earlier, receipt);
         }
         sender.map_or(Ok(None), |sender| sender.check(stamp))
@@ -183,6 +201,7 @@ impl Senders {
     }
 
     pub fn forget_idle(&mut self, before_ms: i64) {
+        self.forwards.retain(|_, (_, last_ms)| *last_ms >= before_ms);
         self.senders
             .retain(|producer, sender| sender.last_ms >= before_ms || self.open.contains_key(producer));
     }
@@ -248,7 +267,7 @@ mod tests {
         senders.record(from(1, i32::MAX - 1, 9), &at(0));
         assert_eq!(check(&senders, from(1, i32::MAX - 1, 9)), Ok(Some(0)));
         assert_eq!(check(&senders, from(1, i32::MAX - 50, 1)), Ok(Some(0)));
-        for new in [from(1, 3, 9), from(1, i32::MAX - 1, 8), from(2, 0, 9)] {
+        for new in [from(1, 3, 9), from(1, 1 << 30, 9), from(1, i32::MAX - 1, 8), from(2, 0, 9)] {
             assert_eq!(check(&senders, new), Ok(None));
         }
     }

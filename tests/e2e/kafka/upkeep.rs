@@ -98,3 +98,22 @@ async fn a_topic_tiers_from_when_it_is_told_to_and_then_loses_nothing_to_a_delet
     let query = "SELECT CAST(key AS STRING) FROM kafka.\"t$lake\" WHERE value IS NULL ORDER BY offset";
     assert_eq!(kafka.fixture.sql(query).await, ["b", "c", "d"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writers_do_not_wait_for_log_that_tiering_cannot_take() {
+    let mut kafka = Kafka::start().await;
+    kafka.create("t", 1, &[SMALL]).await;
+    for _ in 0..4 {
+        write(&mut kafka, &[]).await;
+    }
+    kafka.fixture.sql("ALTER TABLE kafka.t SET ('table.datalake.enabled' = 'true', 'table.datalake.max-backlog' = '2kb')").await;
+    let producer = kafka.init(Some("p"), 60_000).await;
+    kafka.produce_in(&producer, "t", 0, &["open"]).await.unwrap();
+    kafka.fixture.sql("CALL sys.tier('kafka.t')").await;
+    for _ in 0..4 {
+        write(&mut kafka, &[]).await;
+    }
+    kafka.end(&producer, true).await.unwrap();
+    let request = Kafka::produce_request("t", 0, batch(&["late"]).bytes().clone()).with_timeout_ms(0);
+    assert_eq!(checked(kafka.produce_as(12, request).await.error_code), Err(Code::RequestTimedOut));
+}

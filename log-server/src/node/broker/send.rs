@@ -88,8 +88,12 @@ impl Topic {
                 .await?;
         }
         let written = self.submit(Sent { bucket: partition, batch: own, stamp, stage }, &turn).await;
-        // The next batch is checked against what has been applied.
-        Ok(if open.layout().table.bucket_key.is_empty() { written } else { ready(written.await).boxed() })
+        // A hashed table's next batch is checked against what has been applied, and a commit merges only that.
+        Ok(if open.layout().table.bucket_key.is_empty() && stage.is_none() {
+            written
+        } else {
+            ready(written.await).boxed()
+        })
     }
 
     async fn submit(&self, sent: Sent, turn: &Arc<OwnedRwLockReadGuard<()>>) -> Written {
