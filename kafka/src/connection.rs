@@ -34,8 +34,8 @@ pub(crate) struct Peer {
     pub advertised: (String, u16),
     /// When a refusal of its records was last logged.
     pub warned: Mutex<Option<Instant>>,
-    /// Goes with the connection.
-    pub presence: Arc<()>,
+    /// Goes when the client stops sending, though a request of its may still wait.
+    pub presence: std::sync::Weak<()>,
 }
 
 pub(crate) async fn serve(front: Arc<Front>, socket: TcpStream) {
@@ -46,12 +46,13 @@ pub(crate) async fn serve(front: Arc<Front>, socket: TcpStream) {
     };
     let advertised = front.config.advertised_endpoint().ok().flatten();
     let advertised = advertised.unwrap_or_else(|| (local.ip().to_canonical().to_string(), local.port()));
-    let peer =
-        Arc::new(Peer { front, address, advertised, warned: Mutex::default(), presence: Arc::default() });
+    let present = Arc::new(());
+    let presence = Arc::downgrade(&present);
+    let peer = Arc::new(Peer { front, address, advertised, warned: Mutex::default(), presence });
     let ended = match &peer.front.tls {
-        None => converse(&peer, socket).await,
+        None => converse(&peer, present, socket).await,
         Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
-            Ok(Ok(socket)) => converse(&peer, socket).await,
+            Ok(Ok(socket)) => converse(&peer, present, socket).await,
             Ok(Err(error)) => Err(Error::denied(format!("TLS failed: {error}"))),
             Err(_) => Ok(()),
         },
@@ -63,7 +64,11 @@ pub(crate) async fn serve(front: Arc<Front>, socket: TcpStream) {
     }
 }
 
-async fn converse(peer: &Arc<Peer>, socket: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
+async fn converse(
+    peer: &Arc<Peer>,
+    present: Arc<()>,
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+) -> Result<()> {
     let (reader, mut writer) = tokio::io::split(socket);
     let mut reader = BufReader::new(reader);
     if peer.front.config.security.sasl {
@@ -73,7 +78,11 @@ async fn converse(peer: &Arc<Peer>, socket: impl AsyncRead + AsyncWrite + Unpin)
     }
     // Neither half cancels the other, so a request that has been begun is also finished.
     let (queue, queued) = mpsc::channel(MOST_IN_FLIGHT);
-    let (read, written) = tokio::join!(receive(peer, reader, queue), respond(queued, writer));
+    let receiving = async move {
+        let _present = present;
+        receive(peer, reader, queue).await
+    };
+    let (read, written) = tokio::join!(receiving, respond(queued, writer));
     read.and(written)
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::describe_log_dirs_response::{
@@ -32,9 +33,10 @@ pub(super) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataR
     match request.topics.filter(|wanted| call.version() > 0 || !wanted.is_empty()) {
         None => topics.extend(call.broker().tables().iter().map(|table| describe_topic(table))),
         Some(wanted) => {
-            let mut seen = BTreeSet::new();
-            for topic in wanted.into_iter().filter(|topic| seen.insert((topic.name.clone(), topic.topic_id)))
-            {
+            // An id decides, whatever name comes with it.
+            let identity =
+                |it: &MetadataRequestTopic| (it.topic_id, it.name.clone().filter(|_| it.topic_id.is_nil()));
+            for topic in wanted.into_iter().unique_by(identity) {
                 let found = find_or_create(call, &topic, request.allow_auto_topic_creation).await;
                 let missing = MetadataResponseTopic::default().with_error_code(found.code());
                 topics.push(

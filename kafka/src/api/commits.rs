@@ -1,6 +1,7 @@
 //! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete. The newest versions name topics by id, and from
 //! version 8 one fetch is for many groups.
 
+use itertools::Itertools;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -140,7 +141,7 @@ pub(super) async fn fetch(call: &Call, request: OffsetFetchRequest) -> OffsetFet
         return OffsetFetchResponse::default().with_topics(topics.collect());
     }
     let mut groups = Vec::new();
-    for group in request.groups {
+    for group in request.groups.into_iter().unique_by(|it| it.group_id.clone()) {
         let wanted = group
             .topics
             .map(|all| all.into_iter().map(|it| (it.name, it.topic_id, it.partition_indexes)).collect());
@@ -165,8 +166,11 @@ async fn committed(
             .unwrap_or_default()
     });
     let wanted = wanted.unwrap_or_else(|| by_topic(call.broker(), bookmarks.keys().copied()).collect());
-    let topics = wanted.into_iter().map(|(name, id, indexes)| {
+    let mut seen = std::collections::HashSet::new();
+    let topics = wanted.into_iter().map(|(name, id, mut indexes)| {
         let topic = call.topic_or_id(&name, id);
+        // Each answer may have kilobytes of metadata, so none is given twice.
+        indexes.retain(|&index| topic.as_ref().map_or(true, |topic| seen.insert((topic.id(), index))));
         let partitions = indexes.into_iter().map(|index| {
             let none = OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -167,7 +168,9 @@ pub(super) async fn describe(call: &Call, request: DescribeConfigsRequest) -> De
             .with_resource_name(resource.resource_name)
             .with_configs(configs.into_iter().flatten().filter(is_wanted).map(result).collect())
     };
-    DescribeConfigsResponse::default().with_results(request.resources.into_iter().map(result).collect())
+    let resources =
+        request.resources.into_iter().unique_by(|it| (it.resource_type, it.resource_name.clone()));
+    DescribeConfigsResponse::default().with_results(resources.map(result).collect())
 }
 
 pub(super) async fn replace(call: &Call, request: AlterConfigsRequest) -> AlterConfigsResponse {
@@ -247,6 +250,7 @@ async fn change(
     edit: impl FnOnce(&mut BTreeMap<String, String>) -> Answer<()>,
 ) -> Answer<()> {
     if kind == GROUP && !name.is_empty() {
+        crate::groups::check_name(name, Code::InvalidGroupId)?;
         let mut given = call.broker().group_configs(name);
         edit(&mut given).and_then(|()| GroupConfig::parse(&given))?;
         let stored = if validate_only {

@@ -1,5 +1,6 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
+use itertools::Itertools;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::consumer_group_describe_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
@@ -42,7 +43,7 @@ pub(super) async fn list(call: &Call, request: ListGroupsRequest) -> ListGroupsR
 pub(super) async fn describe(call: &Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let (mut groups, allowed) =
         (Vec::new(), operations(request.include_authorized_operations, GROUP_OPERATIONS));
-    for name in request.groups {
+    for name in request.groups.into_iter().unique() {
         let described = call.groups().inspect(&name, |membership| match &membership.kind {
             Kind::Classic(group) => Ok(group.describe()),
             _ => Err(Refusal::new(Code::GroupIdNotFound, "The group is not a classic group.")),
@@ -71,7 +72,7 @@ pub(super) async fn describe_consumers(
         });
         Assignment::default().with_topic_partitions(topics.collect())
     };
-    for name in request.group_ids {
+    for name in request.group_ids.into_iter().unique() {
         let described = call.groups().inspect(&name, |membership| match &membership.kind {
             Kind::Consumers(group) => Ok(group.describe(named)),
             _ => Err(Refusal::new(Code::GroupIdNotFound, "The group is not a consumer group.")),

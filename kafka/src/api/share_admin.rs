@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_share_group_offsets_response::*;
 use kafka_protocol::messages::delete_share_group_offsets_response::DeleteShareGroupOffsetsResponseTopic;
@@ -23,10 +24,8 @@ pub(super) async fn heartbeat(
     request: ShareGroupHeartbeatRequest,
 ) -> ShareGroupHeartbeatResponse {
     let heard = call.groups().change(&request.group_id, |membership, now| {
+        crate::groups::Shares::check(&request)?;
         match membership.shares(request.member_epoch == 0) {
-            _ if request.group_id.is_empty() => {
-                Err(Refusal::new(Code::InvalidRequest, "the group's id is empty"))
-            }
             Ok(shares) => shares.heartbeat(
                 &request,
                 call.client(),
@@ -51,7 +50,7 @@ pub(super) async fn describe(call: &Call, request: ShareGroupDescribeRequest) ->
         });
         Assignment::default().with_topic_partitions(topics.collect())
     };
-    for name in request.group_ids {
+    for name in request.group_ids.into_iter().unique() {
         let described =
             call.groups().change(&name, |membership, _| Ok(membership.shares(false)?.describe(named))).await;
         let described = described
@@ -66,7 +65,7 @@ pub(super) async fn describe_offsets(
     request: DescribeShareGroupOffsetsRequest,
 ) -> DescribeShareGroupOffsetsResponse {
     let mut groups = Vec::new();
-    for group in request.groups {
+    for group in request.groups.into_iter().unique_by(|it| it.group_id.clone()) {
         let wanted = group
             .topics
             .map(|all| all.into_iter().map(|it| (it.topic_name, Uuid::nil(), it.partitions)).collect());

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
@@ -123,7 +122,7 @@ impl<'a> Step<'a> {
         let config = call.groups().config(group)?;
         let begun = call.groups().change(group, |membership, now| {
             let shares = membership.shares(epoch == OPENING).map_err(|_| Code::ShareSessionNotFound)?;
-            let holder = shares.step(member, epoch, Arc::downgrade(&call.peer.presence), &config)?;
+            let holder = shares.step(member, epoch, call.peer.presence.clone(), &config)?;
             let mut take = |named, sent: Vec<_>| match sent.is_empty() {
                 true => Ok(()),
                 false => shares.acknowledge(locate(call, named)?, &stretches(sent)?, holder, (&config, now)),
@@ -182,9 +181,11 @@ impl<'a> Step<'a> {
             let reading = Reading::new(self.config.share_committed, true, request.max_bytes).fill(vec![part]);
             let Part { source, batches, .. } =
                 reading.await.map_err(Refusal::of_coordinator(true))?.1.remove(0);
-            let acquire =
-                |shares: &mut Shares, now| self.acquire(shares, now, request, (bucket, from), batches);
-            let (records, acquired) = self.with_shares(acquire).await?;
+            let acquire = |shares: &mut Shares, now| {
+                let is_awaited = shares.is_current(self.member, self.holder);
+                is_awaited.then(|| self.acquire(shares, now, request, (bucket, from), batches))
+            };
+            let Some((records, acquired)) = self.with_shares(acquire).await? else { break };
             // Otherwise another member was quicker, or the offsets had no records.
             if !acquired.is_empty() || source.is_err() || Instant::now() >= deadline {
                 let data = response.entry(named(bucket)).or_insert_with(|| data(named(bucket).1, &source));

@@ -93,9 +93,12 @@ pub(super) async fn add_partitions(
 }
 
 pub(super) async fn add_offsets(call: &Call, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
-    let scope = Scope { groups: [request.group_id.to_string()].into(), ..Scope::default() };
-    let added =
-        enlist(call, &request.transactional_id, identity(request.producer_id, request.producer_epoch), scope);
+    let added = async {
+        crate::groups::check_name(&request.group_id, Code::InvalidGroupId)?;
+        let scope = Scope { groups: [request.group_id.to_string()].into(), ..Scope::default() };
+        enlist(call, &request.transactional_id, identity(request.producer_id, request.producer_epoch), scope)
+            .await
+    };
     AddOffsetsToTxnResponse::default().with_error_code(added.await.code())
 }
 

@@ -11,7 +11,7 @@ use kafka_protocol::messages::*;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
-use super::{ClientInfo, Committer, Uptime, millis};
+use super::{ClientInfo, Committer, Uptime, check_name, millis};
 use crate::refusal::Answer;
 use crate::wire::{self, text};
 
@@ -20,6 +20,8 @@ const GATHERING: Duration = Duration::from_millis(100);
 const SESSIONS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 const MEMBERS: usize = 10_000;
 const PROTOCOLS: usize = 64;
+/// What all members say as they join, and again what they are assigned. Both are stored.
+const ROSTER_BYTES: usize = 16 << 20;
 
 /// A wait for the response to a join or a sync.
 pub(crate) type Awaited<T> = Receiver<Answer<T>>;
@@ -102,6 +104,9 @@ impl Classic {
         client: ClientInfo,
         now: Uptime,
     ) -> Answer<Awaited<JoinGroupResponse>> {
+        let names = [Some(&request.protocol_type), request.group_instance_id.as_ref()].into_iter().flatten();
+        (names.chain(request.protocols.iter().map(|it| &it.name)))
+            .try_for_each(|name| check_name(name, Code::InvalidRequest))?;
         let (sender, awaited) = oneshot::channel();
         let protocols =
             request.protocols.iter().map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)));
@@ -190,6 +195,9 @@ impl Classic {
         match phase {
             _ if is_confused => return Err(Code::InconsistentGroupProtocol.into()),
             Phase::Empty | Phase::Joining { .. } => return Err(Code::RebalanceInProgress.into()),
+            _ if request.assignments.iter().map(|it| it.assignment.len()).sum::<usize>() > ROSTER_BYTES => {
+                return Err(Code::GroupMaxSizeReached.into());
+            }
             Phase::Stable | Phase::Syncing { .. } => member.syncing = Some(sender),
         }
         if self.phase != Phase::Stable && id == self.leader {
@@ -301,6 +309,8 @@ impl Classic {
     fn check_newcomer(&self, member: &Member, protocol_type: &str, replaces: Option<&String>) -> Answer<()> {
         let others = || self.members.iter().filter(|(id, _)| Some(*id) != replaces).map(|(_, other)| other);
         let is_shared = |(name, _): &(String, Bytes)| others().all(|other| other.metadata(name).is_some());
+        let said = others().chain([member]).flat_map(|it| &it.protocols);
+        let said_bytes: usize = said.map(|(name, metadata)| name.len() + metadata.len()).sum();
         let is_alien = protocol_type.is_empty() || (!self.is_empty() && protocol_type != self.protocol_type);
         match () {
             _ if !SESSIONS.contains(&member.session_timeout) => Err(Code::InvalidSessionTimeout.into()),
@@ -310,6 +320,7 @@ impl Classic {
             {
                 Err(Code::InconsistentGroupProtocol.into())
             }
+            _ if said_bytes > ROSTER_BYTES => Err(Code::GroupMaxSizeReached.into()),
             _ if replaces.is_none() && self.members.len() + self.promised.len() >= MEMBERS => {
                 Err(Code::GroupMaxSizeReached.into())
             }

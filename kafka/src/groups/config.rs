@@ -25,7 +25,7 @@ macro_rules! declare {
                     return Err(Refusal::new(Code::InvalidConfig, format!("Lough does not support the group config '{key}'")));
                 }
                 let invalid = |key, expected| Refusal::new(Code::InvalidConfig, format!("'{key}' has to be {expected}"));
-                Ok(Self { $($field: $parse(given.get($key).map_or($default, String::as_str)).map_err(|it| invalid($key, it))?,)* })
+                Ok(Self { $($field: $parse(given.get($key).map_or($default, String::as_str)).map_err(|it| invalid($key, it))?,)* }).and_then(Self::checked)
             }
         }
     };
@@ -48,6 +48,18 @@ declare! {
         "How long a member has a record before another may get it.";
     delivery_limit: u32 = "share.delivery.count.limit", "5", number(1..=100),
         "Deliveries after which a record that was not accepted is given up.";
+}
+
+impl GroupConfig {
+    fn checked(self) -> Answer<Self> {
+        if self.consumer_heartbeat >= self.consumer_session || self.share_heartbeat >= self.share_session {
+            return Err(Refusal::new(
+                Code::InvalidConfig,
+                "a session has to be longer than the heartbeat's interval",
+            ));
+        }
+        Ok(self)
+    }
 }
 
 fn number(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, String> {

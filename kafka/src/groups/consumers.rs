@@ -22,7 +22,9 @@ use crate::wire::text;
 
 /// For a member that does not say.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-const PATTERN_BYTES: usize = 1 << 20;
+/// A pattern as it is written. Two bytes of it can take kilobytes to parse.
+const PATTERN_BYTES: usize = 8 << 10;
+const COMPILED_PATTERN_BYTES: usize = 1 << 20;
 const ASSIGNORS: [(&str, Strategy); 2] = [("uniform", Strategy::Uniform), ("range", Strategy::Range)];
 
 const JOINING: i32 = 0;
@@ -83,6 +85,8 @@ impl Consumers {
         topics: &impl Topics,
         (config, now): (&GroupConfig, Uptime),
     ) -> Answer<ConsumerGroupHeartbeatResponse> {
+        let names = [Some(&request.member_id), request.instance_id.as_ref(), request.rack_id.as_ref()];
+        names.into_iter().flatten().try_for_each(|name| super::check_name(name, Code::InvalidRequest))?;
         let (mut name, epoch) = (request.member_id.to_string(), request.member_epoch);
         let strategy = request.server_assignor.as_deref().map(strategy).transpose()?;
         let pattern = request
@@ -357,7 +361,11 @@ fn strategy(name: &str) -> Answer<Strategy> {
 
 /// Compiles a client's pattern, which has to match a whole name.
 pub(crate) fn whole_match(pattern: &str) -> Answer<Regex> {
-    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(PATTERN_BYTES).build();
+    if pattern.len() > PATTERN_BYTES {
+        let reason = format!("a pattern may take at most {PATTERN_BYTES} bytes");
+        return Err(Refusal::new(Code::InvalidRegularExpression, reason));
+    }
+    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(COMPILED_PATTERN_BYTES).build();
     // Alone first, or a stray bracket could pair with those around it.
     compile(pattern)
         .and_then(|_| compile(&format!("^(?:{pattern})$")))

@@ -132,9 +132,10 @@ impl Groups {
         let (mut membership, _settled) = (slot.membership.lock().await, slot.commits.write().await);
         self.check_exists(name, &membership)?;
         membership.tick(&self.config(name)?, self.started.elapsed());
-        let is_in_use =
-            self.broker.with_groups(|all| all.get(name).is_some_and(|it| it.changed_ms > unchanged_since_ms));
-        if is_in_use || !membership.is_empty() {
+        let stored_ms = self.broker.with_groups(|all| all.get(name).map(|it| it.changed_ms));
+        // Its last member may have gone just now.
+        let changed_ms = if membership.has_news() { Some(now_ms()) } else { stored_ms };
+        if changed_ms > Some(unchanged_since_ms) || !membership.is_empty() {
             return Err(Code::NonEmptyGroup.into());
         }
         *membership = Membership::default();
@@ -186,9 +187,7 @@ impl Groups {
     }
 
     fn checked_slot(&self, name: &str) -> Answer<Arc<Slot>> {
-        if name.len() > NAME_BYTES {
-            return Err(Code::InvalidGroupId.into());
-        }
+        check_name(name, Code::InvalidGroupId)?;
         self.slot(name).map_err(failed)
     }
 
@@ -202,6 +201,12 @@ impl Groups {
         let slot = Arc::new(Slot { membership: membership.into(), commits: Arc::default() });
         Ok(live.entry(name.into()).or_insert(slot).clone())
     }
+}
+
+/// Refuses a name of a group or a member that is too long to keep.
+pub(crate) fn check_name(name: &str, code: Code) -> Answer<()> {
+    let too_long = || Refusal::new(code, format!("a name may take at most {NAME_BYTES} bytes"));
+    (name.len() <= NAME_BYTES).then_some(()).ok_or_else(too_long)
 }
 
 fn failed(error: Error) -> Refusal {

@@ -76,6 +76,26 @@ impl Shares {
         if self.is_empty() { "Empty" } else { "Stable" }
     }
 
+    /// Refuses a heartbeat that no group would take, before it makes one.
+    pub fn check(request: &ShareGroupHeartbeatRequest) -> Answer<()> {
+        let is_bare = request.member_id.is_empty() || request.subscribed_topic_names.is_none();
+        if request.group_id.is_empty() {
+            return Err(Refusal::new(Code::InvalidRequest, "the group's id is empty"));
+        } else if request.member_epoch == OPENING && is_bare {
+            return Err(Refusal::new(
+                Code::InvalidRequest,
+                "a first heartbeat needs an id and a subscription",
+            ));
+        }
+        let names = [&request.member_id].into_iter().chain(&request.rack_id);
+        names.into_iter().try_for_each(|name| super::check_name(name, Code::InvalidRequest))
+    }
+
+    /// Whether these locks are still those of the member's session.
+    pub fn is_current(&self, member: &str, holder: Holder) -> bool {
+        self.sessions.get(member).is_some_and(|it| it.holder == holder && it.connection.strong_count() > 0)
+    }
+
     pub fn heartbeat(
         &mut self,
         request: &ShareGroupHeartbeatRequest,
@@ -86,12 +106,6 @@ impl Shares {
         let (name, epoch) = (request.member_id.as_str(), request.member_epoch);
         let response = ShareGroupHeartbeatResponse::default().with_member_id(Some(request.member_id.clone()));
         match epoch {
-            OPENING if name.is_empty() || request.subscribed_topic_names.is_none() => {
-                return Err(Refusal::new(
-                    Code::InvalidRequest,
-                    "a first heartbeat needs an id and a subscription",
-                ));
-            }
             OPENING if self.members.len() >= MEMBERS => return Err(Code::GroupMaxSizeReached.into()),
             OPENING => _ = self.members.insert(name.into(), Member { client, ..Member::default() }),
             CLOSING => {

@@ -95,6 +95,10 @@ impl Bookmarks {
         (group.changed_ms, group.version) = (now_ms, self.version);
         match change {
             GroupChange::Commit(bookmarks, producer) => {
+                // An open transaction's offset is older than this one, and must not replace it later.
+                for pending in group.pending.values_mut().filter(|_| producer.is_none()) {
+                    bookmarks.iter().for_each(|(bucket, _)| _ = pending.remove(bucket));
+                }
                 let all = producer.map_or(&mut group.bookmarks, |it| group.pending.entry(it).or_default());
                 all.extend(bookmarks.iter().filter(|((table, _), _)| exists(*table)).cloned());
             }

@@ -189,8 +189,16 @@ impl Senders {
         let mut sender = self.senders.get(&stamp.0.producer).cloned();
         let is_own =
             |earlier: &Stamp| earlier.0.producer == stamp.0.producer && Forward::of(*earlier).is_none();
+        let mut is_open = self.open.contains_key(&stamp.0.producer);
         for (earlier, receipt) in proposed.filter(|(earlier, _)| is_own(earlier)) {
             sender.get_or_insert_default().record(earlier, receipt);
+            is_open = matches!(earlier.1, Act::Sent { opens_transaction: true, .. });
+        }
+        // An abort hides all of the producer's batches since the transaction's first.
+        if is_open && matches!(stamp.1, Act::Sent { opens_transaction: false, .. }) {
+            return Err(Error::invalid(
+                "the producer has a transaction open here, and this batch is not in it",
+            ));
         }
         sender.map_or(Ok(None), |sender| sender.check(stamp))
     }

@@ -4,13 +4,14 @@ use bytes::BufMut;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    ApiVersionsRequest, ApiVersionsResponse, DescribeAclsRequest, MetadataRequest,
+    ApiVersionsRequest, ApiVersionsResponse, ConsumerGroupHeartbeatRequest, DescribeAclsRequest,
+    DescribeGroupsRequest, MetadataRequest,
 };
 use lough_common::kafka::{BatchBuilder, Codec, Head, Record};
 use lough_common::limits;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::wire::{Kafka, batch, checked};
+use super::wire::{Kafka, batch, checked, text};
 
 async fn assert_cut_off(kafka: &mut Kafka) {
     assert!(kafka.socket.read_u8().await.is_err());
@@ -77,4 +78,16 @@ async fn a_batch_that_expands_past_the_limit_is_refused_and_one_within_it_is_not
     }
     let claim = Head { record_count: i32::MAX as u32, offset_count: i32::MAX as u32, ..Head::plain(1, 0) };
     assert_eq!(kafka.produce("t", 0, batch(&["a"]).with_head(claim)).await, Err(Code::RecordListTooLarge));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_request_cannot_ask_for_a_huge_answer_or_a_huge_pattern() {
+    let mut kafka = Kafka::start().await;
+    let repeated = DescribeGroupsRequest::default().with_groups(vec![text("g"); 10_000]);
+    assert_eq!(kafka.ask(5, repeated).await.groups.len(), 1);
+
+    let joining = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(text("g"))
+        .with_subscribed_topic_regex(Some(text(&r"\w".repeat(1 << 20))));
+    assert_eq!(checked(kafka.ask(1, joining).await.error_code), Err(Code::InvalidRegularExpression));
 }

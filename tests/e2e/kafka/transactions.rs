@@ -1,11 +1,14 @@
 //! Transactions, as consumers, SQL and the lake see them.
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{OffsetFetchRequest, TxnOffsetCommitRequest};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest, TxnOffsetCommitRequest};
 
 use super::wire::{Kafka, Producer, batch, checked, text};
 use crate::fixture::eventually;
@@ -155,4 +158,21 @@ async fn a_typed_table_takes_a_transactions_rows_at_its_commit_or_not_at_all() {
     kafka.end(&producer, false).await.unwrap();
     assert_eq!(kafka.fixture.sql(total).await, ["8,800"]);
     kafka.fixture.sql("CALL sys.rescale('db.t', 8)").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_is_written_beside_an_open_transaction_is_not_undone_by_its_end() {
+    let mut kafka = Kafka::start().await;
+    kafka.create("t", 1, &[]).await;
+    let producer = kafka.init(Some("p"), MINUTE_MS).await;
+    kafka.produce_in(&producer, "t", 0, &["inside"]).await.unwrap();
+    let outside = Producer { transactional_id: None, ..producer.clone() };
+    assert!(kafka.produce_in(&outside, "t", 1, &["outside"]).await.is_err());
+
+    commit_offset(&mut kafka, &producer, 10).await;
+    let later = OffsetCommitRequestPartition::default().with_committed_offset(20);
+    let topic = OffsetCommitRequestTopic::default().with_name(text("t")).with_partitions(vec![later]);
+    kafka.ask(8, OffsetCommitRequest::default().with_group_id(text("g")).with_topics(vec![topic])).await;
+    kafka.end(&producer, true).await.unwrap();
+    assert_eq!(committed_offset(&mut kafka).await, Ok(20));
 }
