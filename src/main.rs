@@ -12,6 +12,7 @@ mod server;
 mod sql;
 mod stop;
 mod table_options;
+mod tier;
 
 use std::io;
 use std::process::ExitCode;
@@ -36,6 +37,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Get(get::Args),
+    Tier(tier::Args),
     Bench(bench::Args),
 }
 
@@ -48,6 +50,7 @@ impl Command {
             Self::Produce(args) => args.run().await,
             Self::Consume(args) => args.run().await,
             Self::Get(args) => args.run().await,
+            Self::Tier(args) => args.run().await,
             Self::Bench(args) => args.run().await,
         }
     }

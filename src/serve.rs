@@ -18,7 +18,7 @@ pub struct Args {
     /// Where the node keeps its log, catalog and keys [default: ./lough-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Where the Paimon tables go: a path or a file:// URL [default: the last one used, else DIR/warehouse]
+    /// Where the Paimon tables go: a path, or a file://, s3://, gs://, az:// or abfss:// URL [default: the last one used, else DIR/warehouse]
     #[arg(long, value_name = "URL")]
     warehouse: Option<String>,
     /// A TOML file of settings. Flags override it
@@ -27,9 +27,18 @@ pub struct Args {
     /// The address for QUIC [default: 127.0.0.1:9123]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
-    /// The address for /metrics and /healthz [default: 127.0.0.1:9124]
+    /// The address for /metrics, /healthz and Paimon's REST catalog [default: 127.0.0.1:9124]
     #[arg(long, value_name = "IP:PORT")]
     http: Option<SocketAddr>,
+    /// The address for Arrow Flight SQL [default: 127.0.0.1:9125]
+    #[arg(long, value_name = "IP:PORT")]
+    flight: Option<SocketAddr>,
+    /// Serve Flight SQL over TLS, with a certificate for this host that the node's ca.pem signs
+    #[arg(long, value_name = "HOST")]
+    flight_tls_host: Option<String>,
+    /// Leave tiering and the lake's upkeep to `lough tier`
+    #[arg(long)]
+    no_tiering: bool,
     /// Pick free ports, and keep them over restarts
     #[arg(long)]
     any_port: bool,
@@ -45,6 +54,9 @@ impl Args {
             warehouse: self.warehouse.or(file.warehouse),
             listen: self.listen.or(file.listen),
             http: self.http.or(file.http),
+            flight: self.flight.or(file.flight),
+            flight_tls_host: self.flight_tls_host.or(file.flight_tls_host),
+            no_tiering: self.no_tiering || file.no_tiering,
             any_port: self.any_port || file.any_port,
             kafka: self.kafka.or(file.kafka),
             ..file
@@ -53,11 +65,12 @@ impl Args {
         let mut stop = Stop::listen()?;
         let server = Server::start(settings).await?;
         let profile = &server.profile;
-        let [kafka, http] = [&profile.kafka, &profile.http].map(|it| it.as_deref().unwrap_or_default());
+        let [kafka, flight, http] =
+            [&profile.kafka, &profile.flight, &profile.http].map(|it| it.as_deref().unwrap_or_default());
         // A node goes on whether or not anybody reads its output.
         _ = writeln!(
             std::io::stdout(),
-            "ready server={} kafka={kafka} http={http} profile={}",
+            "ready server={} kafka={kafka} flight={flight} http={http} profile={}",
             profile.server,
             server.profile_path.display()
         );

@@ -48,6 +48,7 @@ pub async fn print(
     loop {
         match results.try_next().await {
             Ok(Some(SqlOutput::Rows(rows))) => output.write(&rows)?,
+            Ok(Some(SqlOutput::Changed(_))) => {}
             Ok(Some(SqlOutput::End(summary))) => {
                 output.end_result()?;
                 summary.inspect(|summary| eprintln!("{summary}"));

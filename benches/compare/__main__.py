@@ -17,7 +17,7 @@ from .rows import Rows
 from .wire_row import kafka_wire
 
 LOG_ROWS = ["produce", "produce-limit", "durable", "consume", "latency", "prune"]
-KEYED_ROWS = ["upsert", "upsert-large", "lookup"]
+KEYED_ROWS = ["upsert", "upsert-large", "lookup", "scan", "freshness"]
 ROWS = [*LOG_ROWS, "kafka-wire", *KEYED_ROWS]
 
 

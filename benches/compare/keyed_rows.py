@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from math import ceil
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from .paimon import Paimon, Tuning, install, tunings
 from .process import alternate
 from .redis import Redis
 from .report import Comparison
-from .workload import Figures, Lookups, Upserts
+from .workload import TABLE, Figures, Lookups, Upserts
 
 KEYS = 1_000_000
 WRITES_PER_KEY = 5
@@ -96,9 +97,47 @@ class KeyedRows:
                     yield Comparison("lookup", f"{lookups}, p99; against Redis `GET`", ours, theirs, 2, "p99_ms")
                     yield Comparison("lookup", f"{lookups}; against Redis `GET`", ours, theirs, None)
 
+    def scan(self) -> Iterator[Comparison]:
+        upserts = self._upserts(self._scaled(KEYS))
+        paimon = Paimon(install(self.environment), self.folder / "orders.arrows", self.folder / "paimon")
+        with paimon.rows.open("wb") as rows:
+            subprocess.run(self._records(upserts, "--arrow"), stdout=rows, check=True)
+        header, *lines = subprocess.check_output(self._records(upserts, "--format=csv")).splitlines(keepends=True)
+        tiered, late = upserts.records * 9 // 10, self.folder / "late.csv"
+        late.write_bytes(b"".join([header, *lines[tiered:]]))
+        # Both nodes get the same writes. The second tiers them all, so that the peer has the same two runs to merge.
+        with self._node() as lough, self._node(name="tiered") as twin:
+            for node in (lough, twin):
+                node.upsert(replace(upserts, records=tiered), "table.datalake.freshness=1d")
+                node.sql(f"CALL sys.compact('{TABLE}')")
+                node.load(TABLE, late)
+            twin.sql(f"CALL sys.tier('{TABLE}')")
+            paimon.check(twin.folder / "warehouse")
+            scans = [partial(node.scan, by_sql=by_sql) for node in (lough, twin) for by_sql in (False, True)]
+            *ours, theirs = alternate(self.repeats, *scans, partial(paimon.scan, twin.folder / "warehouse"))
+        if any(run["records"] != upserts.keys for runs in (*ours, theirs) for run in runs):
+            raise AssertionError("a scan did not give one row for each key")
+        places = product(("a tenth of the writes in the log", "the peer's own files"), ("in the client", "by SQL"))
+        for (place, how), figures, target in zip(places, ours, (4, 4, None, None), strict=True):
+            yield Comparison("scan", f"{upserts.keys / 1e6:.3g} M rows, {place}, {how}", figures, theirs, target)
+
+    def freshness(self) -> Iterator[Comparison]:
+        keys = self._scaled(KEYS)
+        loads = {
+            "100 B events": (self._scaled(20_000_000), []),
+            "upserts": (WRITES_PER_KEY * keys, ["--payload=orders", f"--keys={keys}", "--buckets=4"]),
+        }
+        peaks = {"that the log takes": ([], 2), "that reaches the lake": (["--tier"], None)}
+        for (work, (records, flags)), (peak, (until, target)) in product(loads.items(), peaks.items()):
+            with self._node() as lough:
+                rate = int(lough.peak(f"--records={records}", *until, *flags) / 2)
+                [runs] = alternate(self.repeats, partial(lough.freshness, rate, *flags))
+            work = f"{work} at half the peak {peak} ({rate:,}/s), p99; against the setting of 1 s"
+            yield Comparison("freshness", work, runs, [{"p99_ms": 1000}], target, "p99_ms")
+
     @contextmanager
-    def _node(self, settings: str = "") -> Iterator[Lough]:
-        with closing(Lough(self.binary, self.folder / "keyed", settings)) as lough:
+    def _node(self, settings: str = "", name: str = "keyed") -> Iterator[Lough]:
+        with closing(Lough(self.binary, self.folder / name, settings)) as lough:
             yield lough
         shutil.rmtree(lough.folder)
 

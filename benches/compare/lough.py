@@ -45,14 +45,27 @@ class Lough:
     def latency(self, workload: Workload, rate: int, seconds: int) -> Figures:
         return self._bench(workload, "latency", *self._load(workload), f"--rate={rate}", f"--seconds={seconds}")
 
-    def upsert(self, upserts: Upserts) -> Figures:
-        table = [f"--keep={TABLE}", f"--buckets={upserts.buckets}"]
+    def upsert(self, upserts: Upserts, *options: str) -> Figures:
+        table = [f"--keep={TABLE}", f"--buckets={upserts.buckets}", *(f"--option={it}" for it in options)]
         table += ["--option=changelog-producer=lookup"] * upserts.changelog_files
         return self._metered("produce", *table, *upserts.flags(), "--arrow", "--tier")
 
     def lookup(self, lookups: Lookups) -> Figures:
         """Looks up the keys that `upsert` wrote."""
         return self._metered("lookup", TABLE, *(f"--{name}={value}" for name, value in asdict(lookups).items()))
+
+    def load(self, table: str, *arguments: str | Path) -> None:
+        self._run("produce", table, *map(str, arguments))
+
+    def scan(self, *, by_sql: bool) -> Figures:
+        return self._metered("scan", TABLE, *["--sql"] * by_sql)
+
+    def freshness(self, rate: int, *flags: str) -> Figures:
+        return self._metered("freshness", f"--rate={rate}", "--option=table.datalake.freshness=1s", *flags)
+
+    def peak(self, *flags: str) -> float:
+        """Records a second, with tiering as `freshness` has it."""
+        return self._metered("produce", "--arrow", "--option=table.datalake.freshness=1s", *flags)["records_per_second"]
 
     def key_cache_bytes(self) -> float:
         # The node sets the gauge once a second.
@@ -68,7 +81,7 @@ class Lough:
         self.server = self._start()
 
     def clear(self) -> None:
-        self.sql(f"DROP TABLE {TABLE}")
+        self.sql(f"DROP TABLE {TABLE} PURGE")
         wait_until("Lough has removed its table", lambda: not any((self.folder / "log").iterdir()))
 
     def _start(self) -> subprocess.Popen[str]:

@@ -71,6 +71,12 @@ class Paimon:
         with self._process() as (_, ask):
             ask("check", warehouse, {"changelog": changelog})
 
+    def scan(self, warehouse: Path) -> Figures:
+        """Reads the table there, after one read that warms it up."""
+        with self._process() as (process, ask):
+            ask("scan", warehouse, {})
+            return metered(process, lambda: ask("scan", warehouse, {}))
+
     @contextmanager
     def _process(self) -> Iterator[tuple[subprocess.Popen[str], Ask]]:
         """A new process, so that its memory is that of one run."""

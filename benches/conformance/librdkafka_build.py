@@ -1,22 +1,16 @@
 """Fetches librdkafka, and builds its test runner and what that runs."""
 
-import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
 from ..compare.broker import maven
+from ..compare.build import crate_source
 from .suite import FOLDER
 
 # Before this changes, read what the new tests connect to.
 CRATE_VERSION = "4.11.1"
-MANIFEST = f"""
-package = {{ name = "fetch", edition = "2021" }}
-lib = {{ path = "none.rs" }}
-dependencies = {{ rdkafka-sys = {{ version = "={CRATE_VERSION}", default-features = false }} }}
-workspace = {{}}
-"""
 # The only changes, both to the runner in `tests/test.c`.
 EDITS = {
     # TESTS names one test, and not all that share a number.
@@ -55,7 +49,7 @@ def build(jars: Path) -> Path:
     if (root / "tests" / "test-runner").exists():
         return root
     shutil.rmtree(root, ignore_errors=True)
-    shutil.copytree(_fetch(), root)
+    shutil.copytree(crate_source("rdkafka-sys", CRATE_VERSION) / "librdkafka", root)
     runner = root / "tests" / "test.c"
     for old, new in EDITS.items():
         assert runner.read_text().count(old) == 1, old
@@ -73,12 +67,3 @@ def build(jars: Path) -> Path:
     run("make", f"-j{os.cpu_count()}", "libs")
     run("make", f"-j{os.cpu_count()}", "-C", "tests", "test-runner")
     return root
-
-
-def _fetch() -> Path:
-    manifest = FOLDER / "build" / "fetch" / "Cargo.toml"
-    manifest.parent.mkdir(parents=True, exist_ok=True)
-    manifest.write_text(MANIFEST)
-    metadata = json.loads(subprocess.check_output(["cargo", "metadata", "--format-version=1"], cwd=manifest.parent))
-    crate = next(it for it in metadata["packages"] if it["name"] == "rdkafka-sys")
-    return Path(crate["manifest_path"]).with_name("librdkafka")

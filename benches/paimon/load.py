@@ -1,15 +1,17 @@
-"""Writes and checks Paimon tables with pypaimon-rust. Each line of standard input is a request in JSON."""
+"""Writes, checks and scans Paimon tables with pypaimon-rust. Each line of standard input is a request in JSON."""
 
 import json
 import mmap
+import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pypaimon_rust.datafusion import CommitMessage, PaimonCatalog, SQLContext
+from pypaimon_rust.datafusion import CommitMessage, PaimonCatalog, Split, SQLContext
 
 TYPES = {
     pa.bool_(): "BOOLEAN",
@@ -75,13 +77,26 @@ def check(rows: pa.Table, warehouse: str, table: str, changelog: bool) -> dict[s
     return {"records": found.num_rows}
 
 
+def scan(_: pa.Table, warehouse: str, table: str) -> dict[str, float]:
+    """Reads every column, with a thread for each core."""
+    started = time.perf_counter()
+    reader = PaimonCatalog({"warehouse": warehouse}).get_table(table).new_read_builder()
+
+    def count(split: Split) -> int:
+        return sum(batch.num_rows for batch in reader.new_read().read([split]))
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        records = sum(pool.map(count, reader.new_scan().plan().splits()))
+    return {"records": records, "records_per_second": records / (time.perf_counter() - started)}
+
+
 def main() -> None:
     rows = mapped(sys.argv[1])
+    actions: dict[str, Callable[..., dict[str, float]]] = {"write": write, "check": check, "scan": scan}
     print("ready", flush=True)
     for line in sys.stdin:
-        request = json.loads(line)
-        answer = write(rows, **request["write"]) if "write" in request else check(rows, **request["check"])
-        print(json.dumps(answer), flush=True)
+        [(action, arguments)] = json.loads(line).items()
+        print(json.dumps(actions[action](rows, **arguments)), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use lough_common::TableId;
 use lough_common::batch::{Batch, Compression, Header};
-use lough_common::wire::{Frame, Reply, Request};
+use lough_common::wire::{DroppedTable, Frame, Reply, Request};
 use lough_common::{Alteration, Changes, Error, Offset, Result, Table, TableDefinition, TableName, conform};
 
 use crate::Client;
@@ -81,7 +82,29 @@ impl Client {
 
     /// Drops a table, with its log and its lake.
     pub async fn drop_table(&self, name: &TableName) -> Result<()> {
-        self.command(Request::DropTable { name: name.clone() }).await
+        self.command(Request::DropTable { name: name.clone(), purge: false }).await
+    }
+
+    /// Drops a table so that it cannot be restored, which frees its space at once.
+    pub async fn purge_table(&self, name: &TableName) -> Result<()> {
+        self.command(Request::DropTable { name: name.clone(), purge: true }).await
+    }
+
+    /// The dropped tables that can be restored, oldest drop first.
+    pub async fn dropped_tables(&self) -> Result<Vec<DroppedTable>> {
+        expect_reply!(self.read(Request::ListDroppedTables).await?, Reply::DroppedTables(tables) => tables)
+    }
+
+    /// Brings a dropped table back under its name, with its rows and its log.
+    ///
+    /// Fails with `Conflict` until tiering has cleared the lake's folder after the last drop of that name.
+    pub async fn restore_dropped(&self, table: TableId) -> Result<()> {
+        self.command(Request::RestoreTable { table }).await
+    }
+
+    /// Gives up a dropped table before its time.
+    pub async fn purge_dropped(&self, table: TableId) -> Result<()> {
+        self.command(Request::PurgeTable { table }).await
     }
 
     /// The tables of a database, sorted by name.

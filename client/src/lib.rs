@@ -49,7 +49,7 @@ mod value;
 pub use arrow;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerBuilder, Position, Records, Start};
-pub use lake::HeldView;
+pub use lake::{HeldLake, HeldView};
 pub use log::{LogBatch, LogEvent, LogStream};
 pub use lookup::Found;
 pub use lough_common::service::SqlOutput;

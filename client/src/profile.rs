@@ -13,6 +13,8 @@ pub struct Profile {
     pub server: String,
     /// The address for Kafka's clients, as `host:port`.
     pub kafka: Option<String>,
+    /// The address for Flight SQL, as `host:port`.
+    pub flight: Option<String>,
     /// The HTTP address, as `host:port`.
     pub http: Option<String>,
     /// Where the lake is.

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use lough_common::Result;
 use lough_common::service::SqlOutput;
-use lough_common::wire::{Reply, Request, decode_ipc};
+use lough_common::wire::{Reply, Request, SqlCall, decode_ipc};
 
 use crate::Client;
 use crate::conversation::expect_reply;
@@ -23,13 +23,22 @@ impl Client {
         database: Option<&str>,
         statements: &str,
     ) -> BoxStream<'static, Result<SqlOutput>> {
+        self.sql_call(SqlCall {
+            database: database.map(String::from),
+            statements: statements.into(),
+            ..SqlCall::default()
+        })
+    }
+
+    /// Like [`Client::sql_stream`], with parameters or only to describe a statement.
+    pub fn sql_call(&self, call: SqlCall) -> BoxStream<'static, Result<SqlOutput>> {
         let mut conversation = self.converse();
-        conversation
-            .send(Request::Sql { database: database.map(String::from), statements: statements.into() });
+        conversation.send(Request::Sql(call));
         Box::pin(async_stream::try_stream! {
             while let Some(frame) = conversation.next().await? {
                 yield match frame.message {
                     Reply::Rows(stream) => SqlOutput::Rows(decode_ipc(&stream)?),
+                    Reply::Changed(count) => SqlOutput::Changed(count),
                     other => expect_reply!(other, Reply::Statement(summary) => SqlOutput::End(summary))?,
                 };
             }

@@ -33,3 +33,6 @@ pub use name::{TableName, check_name};
 pub use schema::{Projection, RESERVED_COLUMNS, Schema};
 pub use table::{Alteration, Place, Rescale, Table, TableDefinition};
 pub use types::{DataType, Field};
+
+/// What SQL tools call the one catalog of a node.
+pub const CATALOG: &str = "lough";

@@ -1,13 +1,15 @@
 //! The seams between Lough's parts. The binary wires them together.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::BoxStream;
 
 use crate::batch::Batch;
-use crate::wire::{Frame, Reply, Request};
+use crate::wire::{Frame, Reply, Request, SqlCall};
 use crate::{Offset, Result, Table};
 
 /// A conversation's requests. An error, such as a broken connection, is the last item.
@@ -29,20 +31,16 @@ pub trait Service: Send + Sync + 'static {
 pub enum SqlOutput {
     /// Part of a query's result. A query gives at least one, which may have no rows.
     Rows(RecordBatch),
+    /// The rows that an `INSERT`, an `UPDATE` or a `DELETE` has written.
+    Changed(u64),
     /// A statement has ended. For one that is not a query, this says what it did.
     End(Option<String>),
 }
 
 /// Runs SQL for a node.
 pub trait SqlEngine: Send + Sync + 'static {
-    /// Runs statements in order, through the caller's own `session`, until one fails. A table
-    /// that is named without a database is in `database`.
-    fn execute(
-        &self,
-        session: Arc<dyn Service>,
-        database: Option<String>,
-        statements: String,
-    ) -> BoxStream<'static, Result<SqlOutput>>;
+    /// Runs statements in order, through the caller's own `session`, until one fails.
+    fn execute(&self, session: Arc<dyn Service>, call: SqlCall) -> BoxStream<'static, Result<SqlOutput>>;
 }
 
 /// A table's rows at one moment.
@@ -70,4 +68,20 @@ pub trait SnapshotReader: Send + Sync + 'static {
         session: Arc<dyn Service>,
         table: Arc<Table>,
     ) -> Result<BoxStream<'static, Result<Batch>>>;
+}
+
+/// Keeps a node's old log segments off its disk. A name is a relative path, and its content never changes.
+#[async_trait]
+pub trait Archive: Send + Sync + 'static {
+    /// Stores a segment durably.
+    async fn put(&self, name: &str, content: Bytes) -> Result<()>;
+
+    /// Exactly these bytes of a segment.
+    async fn read(&self, name: &str, range: Range<u64>) -> Result<Bytes>;
+
+    /// The names under a folder.
+    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+
+    /// Removes segments, if they are there.
+    async fn remove(&self, names: Vec<String>) -> Result<()>;
 }

@@ -3,6 +3,7 @@
 use std::io;
 
 use arrow::array::RecordBatch;
+use lough_common::options::{MergeEngine, TableOptions};
 use lough_common::{Changes, Error, Result, RowKind, Table};
 
 use crate::column::{Doubt, Row};
@@ -32,9 +33,14 @@ impl<'a> MessageReader<'a> {
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
         let kind = match value {
             Some(value) => self.set_value(text(value, "value")?)?,
-            None if self.table.is_keyed() => RowKind::Delete,
-            None => {
+            None if !self.table.is_keyed() => {
                 return Err(Error::invalid("a null value deletes its key, and the table has no primary key"));
+            }
+            None if takes_bare_deletes(&self.table.options) => RowKind::Delete,
+            None => {
+                return Err(Error::invalid(
+                    "a key alone cannot delete a row of this table; send the row with _op -D",
+                ));
             }
         };
         let is_whole = self.table.schema.primary_key().iter().all(|&column| self.columns.is_set(column));
@@ -115,4 +121,12 @@ impl<'a> JsonRows<'a> {
         out.clear();
         self.0.json(row, out)
     }
+}
+
+/// Whether a delete that has only a key does all that the table's options ask of one.
+fn takes_bare_deletes(options: &TableOptions) -> bool {
+    let removes = options.merge_engine == MergeEngine::Deduplicate
+        || options.partial_update_removes
+        || options.aggregation_removes;
+    options.ignore_delete || (removes && options.sequence_field.is_empty())
 }

@@ -6,9 +6,10 @@
 //!
 //! ```no_run
 //! # use std::sync::Arc;
+//! # use lough_common::service::{Archive, SnapshotReader};
 //! # use lough_log_server::{Node, NodeConfig, Principal, disk::LocalDisk};
-//! # async fn example(snapshots: Arc<dyn lough_common::service::SnapshotReader>) -> lough_common::Result<()> {
-//! let node = Node::open("lough-data".as_ref(), NodeConfig::default(), Arc::new(LocalDisk), snapshots).await?;
+//! # async fn example(snapshots: Arc<dyn SnapshotReader>, archive: Arc<dyn Archive>) -> lough_common::Result<()> {
+//! let node = Node::open("lough-data".as_ref(), NodeConfig::default(), Arc::new(LocalDisk), snapshots, archive).await?;
 //! let client = lough_client::Client::new(node.session(Principal::Admin, None));
 //! client.create_database("shop").await?;
 //! node.shutdown().await

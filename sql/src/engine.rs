@@ -9,9 +9,9 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use futures::stream::BoxStream;
 use lough_client::Client;
 use lough_common::service::{Service, SqlEngine, SqlOutput};
+use lough_common::wire::SqlCall;
 use lough_common::{Error, Result};
-use lough_tiering::{Tiering, Warehouse};
-use tokio::runtime::{Builder, Handle, Runtime};
+use lough_tiering::{Threads, Tiering, Warehouse};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +21,9 @@ use crate::output::Output;
 use crate::statements::Call;
 use crate::tables::Catalog;
 use crate::{limits, planning};
+
+/// Writers come before queries, and queries before compaction.
+const NICER_BY: i32 = 5;
 
 /// A node's SQL.
 ///
@@ -42,8 +45,7 @@ impl Engine {
         memory_bytes: usize,
     ) -> Result<Self> {
         let state = planning::state(resources(spill_dir, memory_bytes)?);
-        let threads = Threads::start()
-            .map_err(|error| Error::unavailable(format!("cannot start the threads for SQL: {error}")))?;
+        let threads = Threads::start("lough-sql", NICER_BY, limits::STACK_BYTES)?;
         Ok(Self { warehouse, tiering, state, threads })
     }
 }
@@ -52,45 +54,26 @@ impl SqlEngine for Engine {
     fn execute(
         &self,
         session: Arc<dyn Service>,
-        database: Option<String>,
-        statements: String,
+        mut request: SqlCall,
     ) -> BoxStream<'static, Result<SqlOutput>> {
         let (output, mut pieces) = Output::channel();
-        let catalog = Catalog::new(Client::new(session), self.warehouse.clone(), database);
-        let call = Call { catalog, tiering: self.tiering.clone(), state: self.state.clone(), output };
+        let catalog = Catalog::new(Client::new(session), self.warehouse.clone(), request.database.take());
+        let call = Call {
+            catalog,
+            tiering: self.tiering.clone(),
+            state: self.state.clone(),
+            output,
+            bindings: None,
+            only_describes: request.only_describes,
+        };
         let threads = self.threads.handle.clone();
         Box::pin(async_stream::try_stream! {
-            let task = AbortOnDropHandle::new(threads.spawn(call.run(statements)));
+            let task = AbortOnDropHandle::new(threads.spawn(call.run(request)));
             while let Some(piece) = pieces.recv().await {
                 yield piece;
             }
             task.await.map_err(cut_short)??;
         })
-    }
-}
-
-/// A runtime that may be dropped from async code.
-struct Threads {
-    handle: Handle,
-    runtime: Option<Runtime>,
-}
-
-impl Threads {
-    fn start() -> io::Result<Self> {
-        let runtime = Builder::new_multi_thread()
-            .thread_name("lough-sql")
-            .thread_stack_size(limits::STACK_BYTES)
-            .enable_all()
-            .build()?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 
@@ -135,7 +118,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_becomes_an_error_and_the_threads_drop_from_async_code() {
-        let threads = Threads::start().unwrap();
+        let threads = Threads::start("test", NICER_BY, limits::STACK_BYTES).unwrap();
         let error = cut_short(threads.handle.spawn(async { panic!("out of bounds") }).await.unwrap_err());
         assert_eq!(error.kind(), ErrorKind::Internal);
         assert!(error.to_string().ends_with("out of bounds"));

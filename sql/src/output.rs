@@ -49,6 +49,18 @@ impl Output {
         Ok(())
     }
 
+    /// Sends just these columns, which may be none.
+    pub async fn columns(&self, fields: &Fields) -> Result<()> {
+        let fields: Fields = fields.iter().map(plain_field).collect();
+        self.send(SqlOutput::Rows(RecordBatch::new_empty(Arc::new(Schema::new(fields))))).await
+    }
+
+    /// Reports the rows that a statement has written, and says so in words.
+    pub async fn changed(&self, count: usize, verb: &str) -> Result<String> {
+        self.send(SqlOutput::Changed(count as u64)).await?;
+        Ok(format!("{} {verb}", crate::statements::counted(count, "row")))
+    }
+
     pub async fn end(&self, summary: Option<String>) -> Result<()> {
         self.send(SqlOutput::End(summary)).await
     }

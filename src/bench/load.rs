@@ -71,7 +71,7 @@ impl LoadArgs {
     ) -> Result<T> {
         let name = TableName::new(database, format!("load_{:08x}", rand::random::<u32>()));
         let outcome = test(&self.create(client, &name, pool, keyed).await?).await;
-        client.drop_table(&name).await?;
+        client.purge_table(&name).await?;
         outcome
     }
 

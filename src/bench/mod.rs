@@ -2,12 +2,14 @@
 
 mod consume;
 mod events;
+mod freshness;
 mod latency;
 mod load;
 mod lookup;
 mod produce;
 mod records;
 mod report;
+mod scan;
 mod series;
 mod verify;
 
@@ -41,6 +43,8 @@ enum Test {
     Consume(consume::Args),
     Latency(latency::Args),
     Lookup(lookup::Args),
+    Scan(scan::Args),
+    Freshness(freshness::Args),
     Records(records::Args),
 }
 
@@ -55,6 +59,8 @@ impl Args {
             Test::Consume(args) => args.run(&connect().await?).await?,
             Test::Latency(args) => args.run(&connect().await?).await?,
             Test::Lookup(args) => args.run(&connect().await?).await?,
+            Test::Scan(args) => args.run(&connect().await?, &self.profile.load()?).await?,
+            Test::Freshness(args) => args.run(&connect().await?).await?,
             Test::Records(args) => return args.run(&mut output),
         };
         report.print(&mut output)

@@ -3,9 +3,12 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use lough_client::Client;
+use lough_common::Error;
+use lough_log_server::Node;
 use lough_log_server::disk::{LocalDisk, replace_file};
 use lough_tiering::{TableRead, Warehouse};
 use serde::{Deserialize, Serialize};
@@ -17,6 +20,7 @@ pub struct LastStart {
     pub warehouse: String,
     pub quic_port: u16,
     pub kafka_port: u16,
+    pub flight_port: u16,
     pub http_port: u16,
 }
 
@@ -52,21 +56,38 @@ impl LastStart {
         }
     }
 
-    /// Refuses another warehouse than the last, unless the lakes have been moved there. Tiering
+    /// Refuses a store that cannot keep commits apart. One that has passed before may be down, since the log
+    /// takes writes without it.
+    pub async fn check_store(&self, warehouse: &Warehouse) -> Result<()> {
+        let is_known = warehouse.location() == self.warehouse;
+        let patience = Duration::from_secs(if is_known { 5 } else { 120 });
+        let silent = || Error::unavailable(format!("{} does not answer", warehouse.location()));
+        match tokio::time::timeout(patience, warehouse.check_store()).await.unwrap_or_else(|_| Err(silent()))
+        {
+            Err(error) if is_known && error.is_retryable() => {
+                tracing::warn!(%error, "starting without the warehouse")
+            }
+            checked => checked?,
+        }
+        Ok(())
+    }
+
+    /// Refuses another warehouse than the last, unless the lakes and the old log have been moved there. Tiering
     /// into it would leave each warehouse with half of them.
-    pub async fn check_warehouse(&self, node: &Client, warehouse: &Warehouse) -> Result<()> {
+    pub async fn check_warehouse(&self, node: &Node, client: &Client, warehouse: &Warehouse) -> Result<()> {
         if warehouse.location() == self.warehouse {
             return Ok(());
         }
-        for task in node.lake_tasks().await?.0 {
-            if let Err(error) = TableRead::lake(node, warehouse, &node.table(&task.name).await?).await {
-                let (new, old) = (warehouse.location(), &self.warehouse);
-                bail!(
-                    "{new} is not this node's warehouse ({error}); use {old}, or first move its contents there"
-                );
+        let has_all = async {
+            for task in client.lake_tasks().await?.0 {
+                TableRead::lake(client, warehouse, &client.table(&task.name).await?).await?;
             }
-        }
-        Ok(())
+            node.check_archive().await
+        };
+        has_all.await.or_else(|error| {
+            let (new, old) = (warehouse.location(), &self.warehouse);
+            bail!("{new} is not this node's warehouse ({error}); use {old}, or first move its contents there")
+        })
     }
 
     fn path(folder: &Path) -> PathBuf {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use lough_common::options::{parse_duration, parse_size};
 use lough_log_server::NodeConfig;
+use lough_tiering::StoreOptions;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -19,7 +20,13 @@ pub struct Settings {
     pub warehouse: Option<String>,
     pub listen: Option<SocketAddr>,
     pub http: Option<SocketAddr>,
+    pub flight: Option<SocketAddr>,
+    pub flight_tls_host: Option<String>,
     pub any_port: bool,
+    pub no_tiering: bool,
+    pub store: StoreOptions,
+    #[serde(deserialize_with = "size")]
+    pub warehouse_cache: usize,
     pub kafka: KafkaSettings,
     pub shards: u16,
     #[serde(deserialize_with = "size")]
@@ -44,7 +51,12 @@ impl Default for Settings {
             warehouse: None,
             listen: None,
             http: None,
+            flight: None,
+            flight_tls_host: None,
             any_port: false,
+            no_tiering: false,
+            store: StoreOptions::new(),
+            warehouse_cache: 10 << 30,
             kafka: KafkaSettings::default(),
             shards: node.shards,
             key_cache: node.key_cache_bytes,
@@ -59,7 +71,19 @@ impl Default for Settings {
 
 impl Settings {
     pub fn load(path: &Path) -> Result<Self> {
-        let read = || anyhow::Ok(toml::from_str(&std::fs::read_to_string(path)?)?);
+        let read = || {
+            let text = std::fs::read_to_string(path)?;
+            // The full error quotes its line, which may hold a store's secret.
+            toml::from_str(&text).map_err(|error| {
+                let line = text[..error.span().map_or(0, |span| span.start)].split('\n').count();
+                let key = text
+                    .lines()
+                    .nth(line - 1)
+                    .and_then(|line| line.split_once('='))
+                    .map_or("", |(key, _)| key.trim());
+                anyhow::anyhow!("line {line} {key}: {}", error.message())
+            })
+        };
         read().with_context(|| format!("cannot use the settings in {}", path.display()))
     }
 

@@ -38,8 +38,15 @@ async fn serve_at(fixture: Fixture, address: SocketAddr) -> Served {
     let server = bound.unwrap();
     let (address, ca, token) =
         (server.address().unwrap(), Credentials::authority_path(&folder), credentials.token().into());
-    let profile =
-        Profile { server: address.to_string(), kafka: None, http: None, warehouse: None, ca, token };
+    let profile = Profile {
+        flight: None,
+        server: address.to_string(),
+        kafka: None,
+        http: None,
+        warehouse: None,
+        ca,
+        token,
+    };
     Served { client: Client::connect(&profile).await.unwrap(), fixture, server, profile }
 }
 

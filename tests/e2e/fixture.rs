@@ -45,7 +45,14 @@ impl Site {
     pub async fn try_start(&self) -> Result<Fixture> {
         let snapshots = Arc::new(UnionSnapshots::new(self.warehouse.clone()));
         std::fs::create_dir_all(self.data_dir()).unwrap();
-        let node = Node::open(&self.data_dir(), self.config.clone(), self.disk.clone(), snapshots).await?;
+        let node = Node::open(
+            &self.data_dir(),
+            self.config.clone(),
+            self.disk.clone(),
+            snapshots,
+            Arc::new(self.warehouse.clone()),
+        )
+        .await?;
         let tiering = Tiering::new(Client::new(node.session(Principal::Node, None)), self.warehouse.clone());
         let sql = Engine::new(
             self.warehouse.clone(),

@@ -1,10 +1,14 @@
 //! The lakes of tables that are altered, partitioned, rescaled, or have dynamic buckets or hidden state.
 
 mod buckets;
+mod cleanup;
+mod dropped;
 mod evolution;
 mod hidden;
+mod history;
 mod model;
 mod partitions;
+mod skipping;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -75,11 +75,11 @@ async fn a_running_query_and_a_connected_consumer_keep_their_log() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn dropping_a_table_frees_its_log_and_ends_its_consumers() {
+async fn purging_a_table_frees_its_log_and_ends_its_consumers() {
     let fixture = Fixture::start().await;
     let table = filled(&fixture, KEYED, "'owner' = 'nobody'").await;
     let mut consumer = fixture.client.consumer(&table).start(Start::Latest).open().await.unwrap();
-    let (waiting, dropped) = tokio::join!(consumer.next(), fixture.client.drop_table(&table.name));
+    let (waiting, dropped) = tokio::join!(consumer.next(), fixture.client.purge_table(&table.name));
     assert_eq!((waiting.unwrap_err().kind(), dropped), (ErrorKind::NotFound, Ok(())));
     eventually("the segments are gone", async || segments(&fixture) == 0).await;
 

@@ -130,7 +130,7 @@ async fn a_table_made_again_during_a_commit_has_none_of_the_old_rows() {
         let old = fixture.create("t", LOG).await;
         fixture.write(&old, &pairs(0..50, "old")).await;
         let resume = paused_worker(&fixture, &old, before).await;
-        fixture.client.drop_table(&old.name).await.unwrap();
+        fixture.client.purge_table(&old.name).await.unwrap();
         let new = fixture.create("t", LOG).await;
         fixture.write(&new, &pairs(0..5, "new")).await;
         if tier_new_first {

@@ -15,13 +15,13 @@ BINARY = Path(os.environ.get("LOUGH_BINARY", Path(__file__).parents[2] / "target
 
 
 class Node:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, *lasting_options):
+        self.folder, self.lasting_options = folder, lasting_options
         self.environment = os.environ | {"LOUGH_PROFILE": str(folder / "client.toml")}
         self.start()
 
     def start(self, *options):
-        command = [BINARY, "serve", "--data-dir", self.folder, "--any-port", *options]
+        command = [BINARY, "serve", "--data-dir", self.folder, "--any-port", *self.lasting_options, *options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert self.process.stdout.readline().startswith("ready")
         self.profile = tomllib.loads((self.folder / "client.toml").read_text())
@@ -58,6 +58,12 @@ class Node:
 
     def sql(self, statements):
         return self.rows("sql", statements)
+
+
+def example(page, heading):
+    """The first block of code under a heading of the manual."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text().partition(f"# {heading}\n")[2]
+    return text.split("```")[1].partition("\n")[2]
 
 
 @pytest.fixture

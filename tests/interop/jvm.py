@@ -16,6 +16,8 @@ LOG_TAIL_LINES = 80
 
 OPTIONS = [
     *("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx512m"),
+    # Arrow needs this.
+    "--add-opens=java.base/java.nio=ALL-UNNAMED",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.showShortLogName=true",
     # The clients' chatter would push the cause of a failure out of the log's tail.

@@ -3,7 +3,7 @@
 //! The reservation decides. It holds the snapshot file's bytes, so from then on any worker can
 //! finish the commit, and all that try write the same file.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use lough_client::Client;
@@ -31,12 +31,17 @@ pub(crate) struct Basis {
 }
 
 impl Basis {
+    /// For an edit that changes no row, and replaces some of these files.
+    pub fn rewrite(files: Files) -> Self {
+        Self { kind: CommitKind::Compact, log: None, files, spreads: Spreads::new(), indexes: None }
+    }
+
     /// The log position after the edit, or `None` if other work has overtaken it.
     fn position_after(&self, committed: Option<LogPosition>, version: &Version) -> Option<LogPosition> {
         let keeps_files = self.files.iter().all(|(bucket, planned)| {
             let live = version.files.get(bucket).into_iter().flatten();
-            let live: HashSet<_> = live.map(|file| (file.level, &file.name)).collect();
-            planned.iter().all(|file| live.contains(&(file.level, &file.name)))
+            let live: HashMap<_, _> = live.map(|file| (&file.name, file)).collect();
+            planned.iter().all(|file| live.get(&file.name) == Some(&file))
         });
         let keeps_spreads = (self.spreads.iter()).all(|(partition, planned)| {
             version.spreads.get(partition).is_none_or(|spread| spread == planned)
@@ -62,7 +67,8 @@ impl Committer {
     pub async fn commit(&self, draft: &Draft, edit: &Edit, basis: &Basis) -> Result<Option<SnapshotId>> {
         let mut refusal = Error::conflict("other commits keep coming first");
         for _ in 0..ATTEMPTS {
-            let state = self.client.lake_state(self.table.id).await?;
+            let held = self.client.hold_snapshot(self.table.id, None).await?;
+            let state = held.state.clone();
             if self.finish_pending(&state).await?.is_some() {
                 continue;
             }
@@ -75,7 +81,11 @@ impl Committer {
             let manifests = Draft::new(&self.folder, &draft.table);
             let reserved = async {
                 let content = version.successor(&manifests, id, basis.kind, edit, &position.offsets).await?;
-                let reservation = Reservation { snapshot: LakeSnapshot { id, position }, content };
+                let reservation = Reservation {
+                    snapshot: LakeSnapshot { id, position },
+                    content,
+                    begun_ms: draft.begun_ms.min(manifests.begun_ms),
+                };
                 self.reserve(&reservation, [draft, &manifests]).await.map(|()| reservation)
             };
             let reserved = reserved.await;
@@ -154,8 +164,23 @@ impl Committer {
         };
         let result = result.await;
         if result.is_err() && self.is_dropped().await {
+            // Another worker may have confirmed it, and then a restored table needs it.
+            if self.client.is_kept(self.table.id).await? {
+                self.folder.warehouse.write(&self.folder.shelved(self.table.id, id), content.clone()).await?;
+            }
             self.folder.retract(id, content).await?;
         }
-        result.map(|()| id)
+        result?;
+        self.take_back_if_expired(id).await.map(|()| id)
+    }
+
+    /// A worker that wakes from a long pause may have put a snapshot again that has expired since.
+    async fn take_back_if_expired(&self, id: SnapshotId) -> Result<()> {
+        let state = self.client.lake_state(self.table.id).await?;
+        let Some(newest) = state.committed.filter(|_| id < state.earliest) else { return Ok(()) };
+        self.folder.hint_latest(newest.id).await?;
+        self.folder.hint_earliest(state.earliest).await?;
+        self.folder.shelve(self.table.id, id).await?;
+        self.folder.warehouse.remove(&self.folder.snapshot(id)).await
     }
 }

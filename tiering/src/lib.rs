@@ -24,16 +24,20 @@
 //!
 //! This crate reaches a node only through `lough-client`, and the lake only through `object_store`.
 
+mod cleanup;
 mod commit;
 mod compaction;
 mod data_file;
-mod expiry;
+mod deletion_vectors;
+mod file_index;
 mod hash_index;
 mod hidden;
 mod log_rows;
 mod lsm;
 mod offload;
 mod paimon;
+mod partition_expiry;
+mod predicate;
 mod read;
 mod round;
 mod scatter;
@@ -44,15 +48,20 @@ mod superseded;
 mod telemetry;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod tiering;
 mod turns;
 mod warehouse;
 mod worker;
 
+pub use compaction::{Clustering, Curve, Extent};
+pub use data_file::ScanCounts;
 pub use log_rows::PartitionFilter;
-pub use paimon::{DEFAULT_PARTITION, partition_names};
-pub use read::{Split, TableRead, UnionSnapshots};
+pub use paimon::{DEFAULT_PARTITION, paimon_schema, partition_names};
+pub use predicate::{Predicate, Test};
+pub use read::{ChangeSplit, History, Moment, Split, TableRead, UnionSnapshots};
+pub use threads::Threads;
 pub use tiering::Tiering;
-pub use warehouse::Warehouse;
+pub use warehouse::{StoreOptions, Warehouse};
 
 type Batches = futures::stream::BoxStream<'static, lough_common::Result<arrow::array::RecordBatch>>;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use lough_common::{Error, Result, Table};
 
 use crate::data_file::Destination;
+use crate::deletion_vectors::{self, Lifted};
 use crate::paimon::{DataFile, Draft, Edit, Files, Indexes, Source, Spread};
 use crate::scatter::Router;
 use crate::slots::Slots;
 use crate::{hash_index, lsm};
 
 /// Makes one edit of several that only add files. `indexes` and `stored` are what the buckets had
-/// before, and keep.
+/// before.
 pub(crate) async fn settle(
     slots: &Slots,
     draft: &Draft,
@@ -43,17 +44,24 @@ pub(crate) async fn settle(
                 files = lsm::narrow(&destination, by_age(&draft.table, &files)?).await?.concat();
             }
         }
-        let Spread::Growing(_) = router.spread(&bucket.partition) else { return Ok((bucket, files, None)) };
-        let old = indexes.get(&bucket);
-        let earlier = stored.get(&bucket).map_or(&[][..], Vec::as_slice);
-        let index = hash_index::update(draft, &bucket, old, earlier, &files).await?;
-        Ok((bucket, files, index.filter(|index| Some(index) != old)))
+        let (old, earlier) = (indexes.get(&bucket), stored.get(&bucket).map_or(&[][..], Vec::as_slice));
+        let index = match router.spread(&bucket.partition) {
+            Spread::Growing(_) => hash_index::update(draft, &bucket, old, earlier, &files).await?,
+            _ => None,
+        };
+        let lifted = match draft.table.options.deletion_vectors {
+            true => deletion_vectors::lift(draft, &bucket, earlier, files).await?,
+            false => Lifted { removed: Vec::new(), added: files, vectors: None },
+        };
+        Ok((bucket, lifted, index.filter(|index| Some(index) != old)))
     });
     let mut last_buckets = BTreeSet::new();
-    for (bucket, files, index) in settled.await? {
+    for (bucket, Lifted { removed, added, vectors }, index) in settled.await? {
         last_buckets.extend(router.spread(&bucket.partition).counted_by(&bucket.partition));
         edit.indexes.extend(index.map(|index| (bucket.clone(), Some(index))));
-        edit.added.insert(bucket, files);
+        edit.vectors.extend(vectors.map(|vectors| (bucket.clone(), vectors)));
+        edit.removed.extend((!removed.is_empty()).then(|| (bucket.clone(), removed)));
+        edit.added.insert(bucket, added);
     }
     hash_index::add_missing(draft, last_buckets, indexes, &mut edit).await?;
     Ok(edit)

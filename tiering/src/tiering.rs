@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lough_client::Client;
+use lough_common::clock::{before, now_ms};
 use lough_common::wire::DroppedLake;
 use lough_common::{Error, Result, SnapshotId, Table, TableName};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +17,10 @@ use crate::paimon::Folder;
 use crate::slots::Slots;
 use crate::turns::{Turn, Turns};
 use crate::worker::Worker;
-use crate::{Warehouse, expiry, service, telemetry};
+use crate::{PartitionFilter, Warehouse, partition_expiry, service, telemetry};
+
+/// The age at which a file that no snapshot names is removed.
+pub(crate) const ORPHAN_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Moves tables' logs into their lakes, and compacts the lakes.
 ///
@@ -37,7 +42,7 @@ impl Tiering {
     }
 
     /// The background service: keeps every lake as fresh as its table asks, compacts it, expires
-    /// partitions, and removes the lakes of dropped tables. Failures are logged and tried again. On
+    /// partitions and snapshots, and removes orphans and the lakes of dropped tables. Failures are logged and tried again. On
     /// `shutdown` it abandons the work under way, which loses nothing, and returns.
     pub async fn run(self, shutdown: CancellationToken) {
         service::run(self, shutdown).await;
@@ -51,14 +56,70 @@ impl Tiering {
     pub async fn tier(&self, table: &TableName) -> Result<Option<SnapshotId>> {
         let worker = self.worker_for(table).await?;
         let appended = worker.explain(worker.append().await).await?;
-        Ok(worker.explain(worker.compact(Extent::Due).await).await?.or(appended))
+        Ok(worker.explain(worker.compact(Extent::Due, &None).await).await?.or(appended))
     }
 
     /// Compacts what is in the lake as far as it goes: each bucket of a keyed table to one sorted run
     /// without deletes, and a log table's small files to large ones. Gives `None` if it already is so.
     pub async fn compact(&self, table: &TableName) -> Result<Option<SnapshotId>> {
+        self.rewrite(table, Extent::Full, None).await
+    }
+
+    /// Rewrites the files of all partitions, or of those that are wanted. Gives `None` if there was nothing to do.
+    pub async fn rewrite(
+        &self,
+        table: &TableName,
+        extent: Extent,
+        partitions: Option<PartitionFilter>,
+    ) -> Result<Option<SnapshotId>> {
         let worker = self.worker_for(table).await?;
-        worker.explain(worker.compact(Extent::Full).await).await
+        extent.check(&worker.committer.table)?;
+        worker.explain(worker.compact(extent, &partitions).await).await
+    }
+
+    /// Merges the newest snapshot's manifests, which commits also do by themselves.
+    pub async fn merge_manifests(&self, table: &TableName) -> Result<Option<SnapshotId>> {
+        let worker = self.worker_for(table).await?;
+        worker.explain(worker.merge_manifests().await).await
+    }
+
+    /// Expires snapshots by the table's options, some of which `overrides` replace for this call, and gives
+    /// their number. A time stands in for `snapshot.time-retained`.
+    pub async fn expire_snapshots(
+        &self,
+        table: &TableName,
+        overrides: &BTreeMap<String, String>,
+        older_than_ms: Option<i64>,
+    ) -> Result<usize> {
+        let worker = self.worker_for(table).await?;
+        let options = &partition_expiry::overridden(&worker.committer.table, overrides)?.options;
+        Ok(worker.explain(worker.expire_snapshots(options, older_than_ms).await).await?.snapshots)
+    }
+
+    /// Removes the files of commits that were begun before a time, by default a day ago, and never made.
+    /// Gives their number, and in a dry run does only that.
+    pub async fn remove_orphans(
+        &self,
+        table: &TableName,
+        older_than_ms: Option<i64>,
+        is_dry_run: bool,
+    ) -> Result<usize> {
+        let worker = self.worker_for(table).await?;
+        let before_ms = older_than_ms.unwrap_or_else(|| before(now_ms(), ORPHAN_AGE));
+        worker.explain(worker.remove_orphans(before_ms, is_dry_run).await).await
+    }
+
+    /// Brings a dropped table back, and its lake to where Paimon's readers find it.
+    pub async fn restore(&self, table: &Table) -> Result<()> {
+        let (_, dropped) = self.client.lake_tasks().await?;
+        for lake in dropped.iter().filter(|lake| lake.holds_folder && lake.name == table.name) {
+            self.remove(lake).await?;
+        }
+        self.client.restore_dropped(table.id).await?;
+        if table.options.datalake_enabled {
+            self.worker_for(&table.name).await?.prepare().await?;
+        }
+        Ok(())
     }
 
     /// Drops the partitions that have outlived `partition.expiration-time`, and gives their number.
@@ -68,8 +129,8 @@ impl Tiering {
         table: &TableName,
         overrides: &BTreeMap<String, String>,
     ) -> Result<usize> {
-        let table = expiry::overridden(&*self.client.table(table).await?, overrides)?;
-        expiry::expire(&self.client, &self.warehouse, &table).await
+        let table = partition_expiry::overridden(&*self.client.table(table).await?, overrides)?;
+        partition_expiry::expire(&self.client, &self.warehouse, &table).await
     }
 
     pub(crate) fn worker(&self, table: Arc<Table>) -> Worker {
@@ -86,8 +147,16 @@ impl Tiering {
     /// Removes a dropped table's lake, and so frees its name in the warehouse.
     pub(crate) async fn remove(&self, dropped: &DroppedLake) -> Result<()> {
         let _turn = self.turns.take(Turn::Folder(dropped.name.clone())).await;
-        Folder::new(&self.warehouse, &dropped.name).remove(dropped.table).await?;
-        self.client.forget_lake(dropped.table).await
+        // Another has done it, and the table may be back by now.
+        if !self.client.lake_tasks().await?.1.contains(dropped) {
+            return Ok(());
+        }
+        let folder = Folder::new(&self.warehouse, &dropped.name);
+        match dropped.is_restorable {
+            true => folder.shelve_all(dropped.table).await?,
+            false => folder.remove(dropped.table).await?,
+        }
+        self.client.forget_lake(dropped).await
     }
 }
 

@@ -11,6 +11,8 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 pub(crate) enum Turn {
     Append(TableId),
     Compaction(TableId),
+    /// Expiring snapshots, or removing orphans.
+    Cleanup(TableId),
     /// Publishing the table's schemas, or a commit that a newer schema must not get ahead of.
     Schema(TableId),
     /// Claiming or removing the folder that all tables of this name use.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use lough_client::HeldLake;
 use lough_common::wire::{LakeState, LogPosition, TableView};
 use lough_common::{Error, Result, SnapshotId, Table};
 
@@ -11,9 +12,14 @@ use crate::compaction::respread::Respread;
 use crate::compaction::{self, Extent};
 use crate::log_rows::untiered;
 use crate::offload::compute;
-use crate::paimon::{CommitKind, DataFile, Draft, Edit, Files, LakeBucket, Version};
+use crate::paimon::{CommitKind, DataFile, Draft, Edit, Files, LakeBucket, Version, retain_partitions};
 use crate::turns::Turn;
-use crate::{Tiering, round, telemetry};
+use crate::{PartitionFilter, Tiering, round, telemetry};
+
+const COMPACTION_ATTEMPTS: usize = 8;
+
+/// The partitions to work on, if not all.
+pub(crate) type Partitions = Option<PartitionFilter>;
 
 pub(crate) struct Worker {
     pub tiering: Tiering,
@@ -26,17 +32,26 @@ impl Worker {
         let Committer { client, folder, table } = &self.committer;
         if folder.owner().await? != Some(table.id) {
             let (_, dropped) = client.lake_tasks().await?;
-            for predecessor in dropped.iter().filter(|dropped| dropped.name == table.name) {
+            for predecessor in
+                dropped.iter().filter(|dropped| dropped.holds_folder && dropped.name == table.name)
+            {
                 self.tiering.remove(predecessor).await?;
             }
             let _turn = self.tiering.turns.take(Turn::Folder(table.name.clone())).await;
-            client.lake_state(table.id).await?;
+            let state = client.lake_state(table.id).await?;
             let claimed = folder.claim(table).await;
             // Its removal may have come and gone while the schema file was on its way.
             if self.committer.is_dropped().await {
-                folder.remove(table.id).await?;
+                let is_restorable = client.is_kept(table.id).await?;
+                if is_restorable {
+                    folder.shelve_all(table.id).await
+                } else {
+                    folder.remove(table.id).await
+                }?;
             }
             claimed?;
+            self.publish_schemas(table).await?;
+            folder.unshelve(table.id, &state).await?;
         }
         self.committer.finish_pending(&self.state().await?).await
     }
@@ -49,6 +64,7 @@ impl Worker {
         loop {
             last_commit = self.prepare().await?.or(last_commit);
             self.wait_for_overdue_compaction().await?;
+            let _writing = client.hold_snapshot(table.id, None).await?;
             let (started, view) = (Instant::now(), client.view(table.id).await?);
             // A column that is added from here on is in none of this round's rows.
             self.publish_schemas(&view.table).await?;
@@ -94,21 +110,37 @@ impl Worker {
 
     /// Gives each partition the buckets that it should have. Then compacts until nothing is left to do,
     /// or until new rows have come in behind a compaction.
-    pub async fn compact(&self, extent: Extent) -> Result<Option<SnapshotId>> {
-        let respread = self.respread().await?;
-        let _turn = self.tiering.turns.take(Turn::Compaction(self.committer.table.id)).await;
-        let mut last_commit = None;
+    pub async fn compact(&self, extent: Extent, partitions: &Partitions) -> Result<Option<SnapshotId>> {
+        let (respread, Committer { folder, table, .. }) = (self.respread().await?, &self.committer);
+        // A round would mark rows in the files that are being rewritten, and so undo the work.
+        let _no_round = match table.options.deletion_vectors {
+            true => Some(self.tiering.turns.take(Turn::Append(table.id)).await),
+            false => None,
+        };
+        let _turn = self.tiering.turns.take(Turn::Compaction(table.id)).await;
+        let (mut last_commit, mut overtaken) = (None, 0);
         loop {
-            let started = Instant::now();
-            let (_, version, table) = self.newest().await?;
-            if last_commit.as_ref().is_some_and(|(_, offsets)| *offsets != version.offsets) {
+            if overtaken == COMPACTION_ATTEMPTS {
+                return Err(Error::conflict(format!(
+                    "another tiering process keeps changing the files of {} first; stop it for this compaction",
+                    table.name
+                )));
+            }
+            let (started, (_held, version, table)) = (Instant::now(), self.newest().await?);
+            if last_commit
+                .as_ref()
+                .is_some_and(|(_, offsets)| !extent.repeats() || *offsets != version.offsets)
+            {
                 break;
             }
-            let (planned, files) = (table.clone(), version.files);
+            let (planned, mut files, extent) = (table.clone(), version.files, extent.clone());
+            if let Some(wanted) = partitions {
+                retain_partitions(&table, &mut files, wanted)?;
+            }
             let (steps, mut files) = compute(move || {
                 let mut steps = Vec::new();
                 for (bucket, files) in &files {
-                    let planned = compaction::plan(&planned, files, extent)?;
+                    let planned = compaction::plan(&planned, files, &extent)?;
                     steps.extend(planned.into_iter().map(|step| (bucket.clone(), step)));
                 }
                 Ok((steps, files))
@@ -119,23 +151,33 @@ impl Worker {
             }
             let removed = by_bucket(steps.iter().map(|(bucket, step)| (bucket.clone(), step.inputs())));
             files.retain(|bucket, _| removed.contains_key(bucket));
-            let draft = &Draft::new(&self.committer.folder, &table);
+            let draft = &Draft::new(folder, &table);
             let added = self.tiering.slots.run(steps, |(bucket, step)| async move {
                 step.run(draft, &bucket).await.map(|files| (bucket, files))
             });
-            let basis = Basis {
-                kind: CommitKind::Compact,
-                log: None,
-                files,
-                spreads: Default::default(),
-                indexes: None,
-            };
-            let edit = |added| Some((Edit { removed, added: by_bucket(added), ..Edit::default() }, basis));
-            if let Some(id) = self.commit(draft, added.await.map(edit), started).await? {
-                last_commit = Some((id, version.offsets));
+            let edit = added.await.map(|added| {
+                Edit { removed, added: by_bucket(added), ..Edit::default() }.without_unchanged()
+            });
+            if edit.as_ref().is_ok_and(|edit| edit.removed.is_empty()) {
+                break;
+            }
+            if let Some(id) =
+                self.commit(draft, edit.map(|edit| Some((edit, Basis::rewrite(files)))), started).await?
+            {
+                (last_commit, overtaken) = (Some((id, version.offsets)), 0);
+            } else {
+                overtaken += 1;
             }
         }
         Ok(last_commit.map(|(id, _)| id).or(respread))
+    }
+
+    /// Commits the files that there are in as few manifests as can hold them.
+    pub async fn merge_manifests(&self) -> Result<Option<SnapshotId>> {
+        let (started, (_held, version, table)) = (Instant::now(), self.newest().await?);
+        let edit = Edit { merges_manifests: true, ..Edit::default() };
+        let work = (version.manifest_count() > 1).then(|| (edit, Basis::rewrite(Files::new())));
+        self.commit(&Draft::new(&self.committer.folder, &table), Ok(work), started).await
     }
 
     pub async fn publish_schemas(&self, table: &Table) -> Result<()> {
@@ -161,7 +203,13 @@ impl Worker {
         let client = &self.committer.client;
         let (edit, spreads) = round::write(client, &self.tiering.slots, draft, view, version).await?;
         let (log, indexes) = (Some((from, view.end.clone())), Some(version.indexes.clone()));
-        Ok((edit, Basis { kind: CommitKind::Append, log, files: Files::new(), spreads, indexes }))
+        // With deletion vectors, a round also marks and merges the files that its buckets have.
+        let built_on = version
+            .files
+            .iter()
+            .filter(|(bucket, _)| draft.table.options.deletion_vectors && edit.added.contains_key(bucket));
+        let files = built_on.map(|(bucket, files)| (bucket.clone(), files.clone())).collect();
+        Ok((edit, Basis { kind: CommitKind::Append, log, files, spreads, indexes }))
     }
 
     /// No round may be under way, since it would write to the old buckets, and no compaction either.
@@ -176,8 +224,9 @@ impl Worker {
             // Rounds go on while a compaction that is under way comes to its end.
             drop(turns.take(Turn::Compaction(id)).await);
             let _turns = (turns.take(Turn::Append(id)).await, turns.take(Turn::Compaction(id)).await);
-            let (started, (state, version, table)) = (Instant::now(), self.newest().await?);
-            let (Some(plan), Some(last)) = (Respread::plan(&table, &version), state.committed) else {
+            let (started, (held, version, table)) = (Instant::now(), self.newest().await?);
+            let (Some(plan), Some(last)) = (Respread::plan(&table, &version), held.state.committed.clone())
+            else {
                 continue;
             };
             let draft = Draft::new(&self.committer.folder, &table);
@@ -196,14 +245,14 @@ impl Worker {
     }
 
     /// The lake as it is now, and the table to rewrite its files with.
-    async fn newest(&self) -> Result<(LakeState, Version, Arc<Table>)> {
+    async fn newest(&self) -> Result<(HeldLake, Version, Arc<Table>)> {
         self.prepare().await?;
-        let state = self.state().await?;
-        let version = self.committer.version(&state).await?;
+        let held = self.hold().await?;
+        let version = self.committer.version(&held.state).await?;
         // Fetched after the version, so that no rewrite drops a column that a file has.
         let table = self.committer.client.refresh(&self.committer.table).await?;
         self.publish_schemas(&table).await?;
-        Ok((state, version, table))
+        Ok((held, version, table))
     }
 
     /// Commits the outcome of some work on `draft`. What is not committed is removed, and gives `None`.
@@ -238,12 +287,16 @@ impl Worker {
     async fn wait_for_overdue_compaction(&self) -> Result<()> {
         let (turns, turn) = (&self.tiering.turns, Turn::Compaction(self.committer.table.id));
         if turns.is_taken(&turn) {
-            let version = self.committer.version(&self.state().await?).await?;
+            let version = self.committer.version(&self.hold().await?.state).await?;
             if version.files.values().any(|files| compaction::is_overdue(&self.committer.table, files)) {
                 drop(turns.take(turn).await);
             }
         }
         Ok(())
+    }
+
+    pub async fn hold(&self) -> Result<HeldLake> {
+        self.committer.client.hold_snapshot(self.committer.table.id, None).await
     }
 
     async fn state(&self) -> Result<LakeState> {

@@ -115,6 +115,12 @@ impl Batch {
         Self::from_parts(&header, bytes)
     }
 
+    /// The size that the batch at the start of these bytes claims, if its header is all there.
+    pub fn claimed_bytes(bytes: &[u8]) -> Option<usize> {
+        let mut body_len = &bytes.first_chunk::<HEADER_BYTES>()?[4..];
+        Some(HEADER_BYTES + body_len.get_u32_le() as usize)
+    }
+
     fn from_parts(head: &[u8; HEADER_BYTES], rest: &mut Bytes) -> Result<Self> {
         let mut fields = &head[..];
         let (version, kind) = (fields.get_u8(), fields.get_u8());

@@ -1,7 +1,7 @@
 //! Options that belong to a column, `fields.<column>.<name>`, and how options follow their columns.
 
 use super::values::parse_names;
-use super::{Declaration, TableOptions};
+use super::{Declaration, TableOptions, file_indexes};
 use crate::{Error, Result};
 
 pub(crate) const FUNCTION: &str = "aggregate-function";
@@ -11,7 +11,13 @@ pub(crate) const DISTINCT: &str = "distinct";
 pub(crate) const GROUP: &str = "sequence-group";
 
 /// The options whose value is a list of columns.
-const LISTS: [&str; 3] = ["bucket-key", "sequence.field", "partial-update.remove-record-on-sequence-group"];
+const LISTS: [&str; 5] = [
+    "file-index.bloom-filter.columns",
+    "file-index.bitmap.columns",
+    "bucket-key",
+    "sequence.field",
+    "partial-update.remove-record-on-sequence-group",
+];
 
 /// Every option of a column that Lough honours.
 pub const COLUMN_DECLARATIONS: &[Declaration] = &[
@@ -71,6 +77,9 @@ impl TableOptions {
             Some((columns, GROUP)) => Some((format!("fields.{}.{GROUP}", list(columns)), list(value))),
             Some((column, name)) => {
                 Some((format!("fields.{}.{name}", renamed(column.into())?), value.clone()))
+            }
+            None if let Some(column) = file_indexes::column(key) => {
+                Some((file_indexes::of_column(key, &renamed(column.into())?), value.clone()))
             }
             None if LISTS.contains(&key.as_str()) => Some((key.clone(), list(value))),
             None => Some((key.clone(), value.clone())),

@@ -18,7 +18,7 @@ const FAMILIES: &str = "aggregation alter-column async-file-write auto-create ba
     vector visibility-callback write zorder";
 
 /// Paimon options that change what a table means, and so are worth catching when misspelt.
-const OFTEN_TYPED: &[&str] = &["consumer-id", "deletion-vectors.enabled", "snapshot.time-retained"];
+const OFTEN_TYPED: &[&str] = &["consumer-id"];
 
 /// Refuses a key that the user probably expects to have an effect.
 pub(super) fn check_custom_key(key: &str) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Table options. Each is declared once, below; validation and the reference page come from there.
 
 pub(crate) mod columns;
+mod file_indexes;
 mod foreign;
 mod rules;
 mod values;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use columns::COLUMN_DECLARATIONS;
+pub use file_indexes::{BloomOptions, INDEX_DECLARATIONS};
 pub(crate) use rules::check;
 use serde::{Deserialize, Serialize};
 pub(crate) use values::parse_bool;
@@ -122,6 +124,10 @@ declare! {
         "Size of a bucket's log above which its oldest tiered segments go early. `-1` is no limit.";
     segment_bytes: u64 = "segment.bytes", "128mb", values::size_between(1 << 10, 1 << 30),
         "Size of a log segment, 1kb to 1gb. Retention removes whole segments.";
+    local_segments: u32 = "table.log.tiered.local-segments", "2", values::count_between(1, u32::MAX),
+        "A bucket's newest segments that stay on the node's disk when the warehouse is an object store.";
+    dropped_retention: Duration = "table.dropped.time-retained", "1d", parse_duration,
+        "How long the table can be restored after it was dropped.";
     compression: Compression = "table.log.arrow.compression.type", "lz4", values::parse_compression,
         "Codec for the log's column buffers: `lz4`, `zstd` or `none`.";
     datalake_enabled: bool = "table.datalake.enabled", "true", parse_bool,
@@ -142,6 +148,20 @@ declare! {
         "Sorted runs in a bucket of a primary-key table at which it is compacted.";
     compaction_min_files: u32 = "compaction.min.file-num", "5", values::count_between(2, 1000),
         "Small files of a log table at which they are compacted.";
+    snapshot_retention: Duration = "snapshot.time-retained", "1h", parse_duration,
+        "How long a snapshot stays after the next one has replaced it.";
+    min_snapshots: u64 = "snapshot.num-retained.min", "10", values::count_between(1, u64::MAX),
+        "Snapshots that stay whatever their age.";
+    max_snapshots: u64 = "snapshot.num-retained.max", "2147483647", values::count_between(1, u64::MAX),
+        "Snapshots above which the oldest expire early.";
+    deletion_vectors: bool = "deletion-vectors.enabled", "false", parse_bool,
+        "Whether tiering marks the rows that it replaces, so that readers of the lake need not merge.";
+    bloom_columns: Vec<String> = "file-index.bloom-filter.columns", "", values::names,
+        "Columns that get a Bloom filter in each data file.";
+    bitmap_columns: Vec<String> = "file-index.bitmap.columns", "", values::names,
+        "Columns that get a bitmap of each value's rows in each data file.";
+    embedded_index_bytes: u64 = "file-index.in-manifest-threshold", "500b", values::size_between(0, 64 << 10),
+        "Size up to which a file's indexes are kept in its manifest entry.";
     cleanup: Cleanup = "cleanup.policy", "delete", Cleanup::parse,
         "Whether a topic's old segments go (`delete`), its records that a later one of their key has replaced (`compact`), or both.";
     topic_retention: Option<Duration> = "retention.ms", "604800000", values::parse_optional_millis,
@@ -255,7 +275,7 @@ mod tests {
 
     #[test]
     fn refuses_what_it_would_ignore() {
-        assert!(refusal(&[("deletion-vectors.enabled", "true")]).contains("does not support"));
+        assert!(refusal(&[("deletion-vectors.bitmap64", "true")]).contains("does not support"));
         assert!(refusal(&[("fields.a.aggregate-function", "sum")]).contains("no effect on the merge engine"));
         assert!(refusal(&[("partition.expiration-time", "1d")]).contains("not partitioned"));
         assert!(

@@ -1,6 +1,6 @@
 //! Which options a table may have, and which it may change.
 
-use super::{DECLARATIONS, MergeEngine, TableOptions, columns, foreign};
+use super::{DECLARATIONS, MergeEngine, TableOptions, columns, file_indexes, foreign};
 use crate::{Error, Result, Table};
 
 const TIERED: &str = "table.datalake.enabled";
@@ -15,6 +15,7 @@ const FIXED: &[&str] = &[
     "partial-update.remove-record-on-delete",
     "partial-update.remove-record-on-sequence-group",
     TIERED,
+    "deletion-vectors.enabled",
     "num-sorted-run.compaction-trigger",
 ];
 
@@ -27,6 +28,7 @@ const OF_KEYS: &[&str] = &[
     "partial-update.",
     "aggregation.",
     "changelog-producer.",
+    "deletion-vectors.",
     "num-sorted-run.",
 ];
 
@@ -42,6 +44,9 @@ const OF_LAKES: &[&str] = &[
     "compaction.",
     "dynamic-bucket.",
     "partition.",
+    "snapshot.",
+    "deletion-vectors.",
+    "file-index.",
 ];
 
 /// The beginnings of the options that only a topic takes.
@@ -97,7 +102,9 @@ impl TableOptions {
 }
 
 pub(super) fn is_known(key: &str) -> bool {
-    DECLARATIONS.iter().any(|declared| declared.key == key) || columns::parts(key).is_some()
+    DECLARATIONS.iter().any(|declared| declared.key == key)
+        || columns::parts(key).is_some()
+        || file_indexes::column(key).is_some()
 }
 
 fn foreign_unless_known(key: &str) -> Result<()> {
@@ -151,5 +158,10 @@ pub(crate) fn check(table: &Table) -> Result<()> {
     if options.max_buckets.is_some_and(|most| most < options.initial_buckets) {
         return Err(Error::invalid("'dynamic-bucket.initial-buckets' is above 'dynamic-bucket.max-buckets'"));
     }
-    Ok(())
+    if options.given.contains_key("snapshot.num-retained.min")
+        && options.max_snapshots < options.min_snapshots
+    {
+        return Err(Error::invalid("'snapshot.num-retained.min' is above 'snapshot.num-retained.max'"));
+    }
+    file_indexes::check(table)
 }

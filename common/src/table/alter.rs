@@ -147,3 +147,18 @@ impl Table {
         }
     }
 }
+
+impl Table {
+    /// The table with the columns that it had in an earlier version, for reading what it held then.
+    pub fn as_of(&self, version: crate::SchemaId) -> Result<Self> {
+        let schema = self.schema.version(version)?;
+        let moved = |columns: &[usize]| {
+            let positions = columns.iter().map(|&column| schema.position_of(self.schema.fields()[column].id));
+            positions
+                .collect::<Option<_>>()
+                .ok_or_else(|| Error::internal("a version of a table lacks a key column"))
+        };
+        let (bucket_key, partition_key) = (moved(&self.bucket_key)?, moved(&self.partition_key)?);
+        Ok(Self { schema, bucket_key, partition_key, ..self.clone() })
+    }
+}

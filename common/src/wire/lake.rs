@@ -38,6 +38,8 @@ pub struct Reservation {
     pub snapshot: LakeSnapshot,
     /// The content of its file.
     pub content: Bytes,
+    /// The earliest time in the name of any file that it adds.
+    pub begun_ms: i64,
 }
 
 /// What the catalog knows of one table's lake.
@@ -48,8 +50,30 @@ pub struct LakeState {
     /// A commit under way. No other can be reserved until it is confirmed.
     pub pending: Option<Reservation>,
     /// The id that the next reservation must have. A table that takes the name of one that was
-    /// dropped in mid-commit starts past that commit's id, and so not at 1.
+    /// dropped in mid-commit or after an expiry starts past that one's ids, and so not at 1.
     pub next_snapshot: SnapshotId,
+    /// The oldest snapshot that has not expired. All from there to the newest are in the lake.
+    pub earliest: SnapshotId,
+    /// Files from before this time that no snapshot names may be removed, so no commit may bring any.
+    pub orphans_before_ms: i64,
+}
+
+/// What a clean-up of a lake has to leave.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retained {
+    /// The lake, with the bounds that the clean-up was granted.
+    pub state: LakeState,
+    /// Expired snapshots that readers or workers still hold.
+    pub held: Vec<SnapshotId>,
+}
+
+/// A dropped table that can still be restored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DroppedTable {
+    /// The table as it was.
+    pub table: Arc<Table>,
+    /// When it was dropped.
+    pub dropped_ms: i64,
 }
 
 /// A table at one moment: a lake snapshot, and the log from there to `end`.
@@ -80,14 +104,22 @@ pub struct LakeTask {
     pub schema: SchemaId,
     /// Whether partitions have been dropped that its lake still has.
     pub has_drops: bool,
+    /// Its newest confirmed snapshot.
+    pub snapshot: Option<SnapshotId>,
+    /// Why its lake is not kept up, as a worker has reported it.
+    pub trouble: Option<String>,
 }
 
-/// A dropped table whose lake has still to be removed. Until it is, a table of the same name cannot
-/// reserve a snapshot.
+/// A dropped table whose lake has still to be removed. While it holds the folder, a table of the same name
+/// cannot reserve a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DroppedLake {
     /// Its id.
     pub table: TableId,
     /// The name that it had.
     pub name: TableName,
+    /// Whether its schema and snapshots may still be where Paimon looks for a table of that name.
+    pub holds_folder: bool,
+    /// While the table can be restored, only its folder is given up, and its files stay.
+    pub is_restorable: bool,
 }

@@ -18,7 +18,10 @@ use serde::{Deserialize, Serialize};
 
 pub use frame::{FRAME_PREFIX_BYTES, Frame, frame_len};
 pub use ipc::{decode_ipc, encode_ipc};
-pub use lake::{DroppedLake, LakeSnapshot, LakeState, LakeTask, LogPosition, Reservation, TableView};
+pub use lake::{
+    DroppedLake, DroppedTable, LakeSnapshot, LakeState, LakeTask, LogPosition, Reservation, Retained,
+    TableView,
+};
 
 use self::groups::{GroupReply, GroupRequest};
 use crate::{
@@ -64,6 +67,21 @@ pub enum Content {
     Hidden,
 }
 
+/// Statements to run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SqlCall {
+    /// Where a table is that is named without a database.
+    pub database: Option<String>,
+    /// Their text.
+    pub statements: String,
+    /// Values for `?` or `$1` and so on, as an Arrow IPC stream with a column for each. There can then be
+    /// only one statement. It runs for each row, but an `INSERT … VALUES` writes all its rows at once.
+    pub parameters: Option<Bytes>,
+    /// The one statement is not run. Two batches without rows give its result's columns, which are none
+    /// unless it is a query, and its parameters.
+    pub only_describes: bool,
+}
+
 /// From a client to a node. Each variant names the reply that it gets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
@@ -79,8 +97,16 @@ pub enum Request {
     ListDatabases,
     /// [`Reply::Table`].
     CreateTable { name: TableName, definition: TableDefinition },
-    /// [`Reply::Done`].
-    DropTable { name: TableName },
+    /// With `purge`, the table cannot be restored. [`Reply::Done`].
+    DropTable { name: TableName, purge: bool },
+    /// [`Reply::DroppedTables`].
+    ListDroppedTables,
+    /// Whether a table exists or can be restored. [`Reply::Found`], with one answer.
+    IsKept { table: TableId },
+    /// Gives a dropped table its name back. [`Reply::Done`].
+    RestoreTable { table: TableId },
+    /// Gives up a dropped table for good. [`Reply::Done`].
+    PurgeTable { table: TableId },
     /// Makes all the changes or none. [`Reply::Table`].
     AlterTable { name: TableName, alterations: Vec<Alteration> },
     /// Raises the log's bucket count. [`Reply::Table`].
@@ -114,7 +140,7 @@ pub enum Request {
     Read { table: TableId, schema: SchemaId, ranges: Vec<BucketRange>, content: Content },
     /// [`Reply::Offsets`].
     Offsets { table: TableId, seek: Seek },
-    /// [`Reply::View`]. The log that the view needs is kept until the conversation ends.
+    /// [`Reply::View`]. The log and the snapshot that the view needs are kept until the conversation ends.
     View { table: TableId },
     /// The table's rows at one moment. [`Reply::Offsets`] with that moment, any number of
     /// [`Reply::Batches`], and [`Reply::Done`]. The log from that moment on is kept until the
@@ -128,9 +154,9 @@ pub enum Request {
     LookupPrefix { table: TableId, width: usize, at_once: bool },
     /// About consumer groups. [`Reply::Group`].
     Group(GroupRequest),
-    /// Runs statements, in which a table without a database is in `database`.
-    /// For each: [`Reply::Rows`] at least once if it is a query, then [`Reply::Statement`].
-    Sql { database: Option<String>, statements: String },
+    /// For each statement: [`Reply::Rows`] at least once if it is a query, or [`Reply::Changed`] if it
+    /// writes rows, and then [`Reply::Statement`].
+    Sql(SqlCall),
 
     /// [`Reply::LakeTasks`].
     LakeTasks,
@@ -140,8 +166,18 @@ pub enum Request {
     ReserveSnapshot { table: TableId, reservation: Reservation },
     /// Records that the reserved snapshot is in the lake. [`Reply::Done`], also when repeated.
     ConfirmSnapshot { table: TableId, snapshot: SnapshotId },
-    /// Records that a dropped table's lake is gone. [`Reply::Done`].
-    ForgetLake { table: TableId },
+    /// Records that a dropped table's lake is out of the way. [`Reply::Done`].
+    ForgetLake { lake: DroppedLake },
+    /// [`Reply::Lake`]. The files of this snapshot, or else of the newest, are kept until the conversation
+    /// ends, and so are files that are written meanwhile.
+    HoldSnapshot { table: TableId, snapshot: Option<SnapshotId> },
+    /// Expires the snapshots before `earliest`, and refuses commits of files from before a time, as far
+    /// as either is safe. [`Reply::Retained`].
+    Release { table: TableId, earliest: SnapshotId, orphans_before_ms: i64 },
+    /// Whether the node finds anything in this folder of its archive. [`Reply::Found`], with one answer.
+    ProbeArchive { folder: String },
+    /// Says why a task on a table's lake fails, or that it no longer does. [`Reply::Done`].
+    ReportTrouble { table: TableId, task: String, trouble: Option<String> },
 }
 
 /// From a node to a client.
@@ -171,10 +207,16 @@ pub enum Reply {
     Found(Vec<bool>),
     /// Part of a query's result, as an Arrow IPC stream.
     Rows(Bytes),
+    /// The rows that a statement has written.
+    Changed(u64),
     /// A statement has ended. For one that is not a query, this says what it did.
     Statement(Option<String>),
     /// What there is to tier, and what there is to remove.
     LakeTasks(Vec<LakeTask>, Vec<DroppedLake>),
     /// What the catalog knows of one table's lake.
     Lake(LakeState),
+    /// What a clean-up has to leave.
+    Retained(Retained),
+    /// The tables that can be restored, oldest drop first.
+    DroppedTables(Vec<DroppedTable>),
 }

@@ -1,7 +1,7 @@
 //! Metadata, FindCoordinator, DescribeCluster, DescribeLogDirs and ListPartitionReassignments. The one node leads
 //! and coordinates everything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use kafka_protocol::ResponseError as Code;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lough_common::partition::PartitionDrop;
-use lough_common::wire::{DroppedLake, LakeState, LogPosition, Reservation};
+use lough_common::wire::{DroppedLake, DroppedTable, LakeState, LogPosition, Reservation};
 use lough_common::{Alteration, Error, Result, SnapshotId, Table, TableId, TableName, check_name, kafka};
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +12,8 @@ use super::transactors::{Phase, Scope, Transactor, Transactors};
 use crate::groups::{Bookmarks, GroupChange, Ledger, LedgerCommand};
 use crate::shard::TransactionId;
 
-/// The name under which SQL has its procedures.
-const SYSTEM_DATABASE: &str = "sys";
+/// The names under which SQL has its procedures and its system tables.
+const SYSTEM_DATABASES: [&str; 2] = ["sys", "information_schema"];
 
 /// This is a stored format: add variants at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,12 +22,14 @@ pub(crate) enum CatalogCommand {
     DropDatabase {
         name: String,
         cascade: bool,
+        at_ms: i64,
     },
     CreateTable(Arc<Table>),
-    DropTable(TableName),
+    /// With the time of the drop, if the table can be restored.
+    DropTable(TableName, Option<i64>),
     ReserveSnapshot(TableId, Reservation),
     ConfirmSnapshot(TableId, SnapshotId),
-    ForgetLake(TableId),
+    ForgetLake(DroppedLake),
     /// The moment at which a transaction commits. Its staged rows are merged after this, by
     /// recovery if need be, as of this time.
     Decide(TableId, TransactionId, i64),
@@ -46,6 +48,10 @@ pub(crate) enum CatalogCommand {
     Enlist(String, Scope, u64, i64),
     /// A transactional id's next state. If that decides a commit, its staged rows are decided as of these times.
     SetTransactor(String, Option<Transactor>, Vec<(TransactionId, i64)>),
+    RestoreTable(TableId),
+    PurgeTable(TableId),
+    /// Raises a lake's earliest snapshot, and the time before which its unused files may go.
+    Release(TableId, SnapshotId, i64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,9 +76,11 @@ impl CatalogTable {
 pub(crate) struct Catalog {
     databases: BTreeMap<String, BTreeMap<String, TableId>>,
     tables: BTreeMap<TableId, CatalogTable>,
+    /// Tables that can be restored, and when each was dropped. They keep their log and their keys.
+    restorable: BTreeMap<TableId, (CatalogTable, i64)>,
     dropped_lakes: Vec<DroppedLake>,
-    /// For a name whose table was dropped in mid-commit, the first snapshot id that a paused
-    /// worker of that table cannot write.
+    /// For a name whose table was dropped in mid-commit or after an expiry, the first snapshot id that
+    /// a paused worker of that table can neither write nor remove.
     first_snapshots: BTreeMap<TableName, SnapshotId>,
     decided: BTreeMap<TransactionId, i64>,
     pub groups: Ledger,
@@ -117,6 +125,21 @@ impl Catalog {
         self.tables.get(&id).ok_or_else(dropped)
     }
 
+    /// A table whose rows are kept: one that exists, or that can be restored.
+    pub fn kept(&self, id: TableId) -> Result<&CatalogTable> {
+        self.tables.get(&id).or_else(|| Some(&self.restorable.get(&id)?.0)).ok_or_else(dropped)
+    }
+
+    pub fn restorable(&self) -> Vec<DroppedTable> {
+        let describe = |(entry, dropped_ms): &(CatalogTable, i64)| DroppedTable {
+            table: entry.table.clone(),
+            dropped_ms: *dropped_ms,
+        };
+        let mut tables: Vec<_> = self.restorable.values().map(describe).collect();
+        tables.sort_by_key(|it| it.dropped_ms);
+        tables
+    }
+
     pub fn dropped_lakes(&self) -> &[DroppedLake] {
         &self.dropped_lakes
     }
@@ -129,7 +152,9 @@ impl Catalog {
     pub fn apply(&mut self, command: &CatalogCommand) -> Result<()> {
         match command {
             CatalogCommand::CreateDatabase(name) => self.create_database(name)?,
-            CatalogCommand::DropDatabase { name, cascade } => self.drop_database(name, *cascade)?,
+            CatalogCommand::DropDatabase { name, cascade, at_ms } => {
+                self.drop_database(name, *cascade, *at_ms)?
+            }
             CatalogCommand::CreateTable(table) => self.create_table(table)?,
             CatalogCommand::AlterTable(table, changes) => {
                 self.change(*table, |table| table.altered(changes))?
@@ -157,10 +182,22 @@ impl Catalog {
             CatalogCommand::SetTransactor(id, next, decisions) => {
                 self.set_transactor(id, next.clone(), decisions)
             }
-            CatalogCommand::DropTable(name) => self.drop_table(self.named(name)?.table.id),
+            CatalogCommand::DropTable(name, at_ms) => self.drop_table(self.named(name)?.table.id, *at_ms),
+            CatalogCommand::RestoreTable(table) => self.restore_table(*table)?,
+            CatalogCommand::PurgeTable(table) => {
+                let (entry, _) = self.restorable.remove(table).ok_or_else(not_restorable)?;
+                let holds_folder = self.dropped_lakes.iter().any(|lake| lake.table == *table);
+                self.give_up_lake(&entry.table, holds_folder, false);
+            }
+            CatalogCommand::Release(table, earliest, orphans_before_ms) => {
+                let lake = &mut self.get_mut(*table)?.lake;
+                let newest = lake.committed.as_ref().map_or(lake.earliest, |newest| newest.id);
+                lake.earliest = lake.earliest.max(newest.min(*earliest));
+                lake.orphans_before_ms = lake.orphans_before_ms.max(*orphans_before_ms);
+            }
             CatalogCommand::ReserveSnapshot(table, reservation) => self.reserve(*table, reservation)?,
             CatalogCommand::ConfirmSnapshot(table, snapshot) => self.confirm(*table, *snapshot)?,
-            CatalogCommand::ForgetLake(table) => self.dropped_lakes.retain(|lake| lake.table != *table),
+            CatalogCommand::ForgetLake(done) => self.dropped_lakes.retain(|lake| lake != done),
             CatalogCommand::Decide(table, transaction, at_ms) => {
                 self.get(*table)?;
                 self.decided.insert(*transaction, *at_ms);
@@ -191,7 +228,7 @@ impl Catalog {
 
     fn create_database(&mut self, name: &str) -> Result<()> {
         check_name("database", name)?;
-        if name.eq_ignore_ascii_case(SYSTEM_DATABASE)
+        if SYSTEM_DATABASES.iter().any(|reserved| name.eq_ignore_ascii_case(reserved))
             || (name != kafka::DATABASE && name.eq_ignore_ascii_case(kafka::DATABASE))
         {
             return Err(Error::invalid(format!("the database name {name} is reserved; choose another")));
@@ -201,19 +238,49 @@ impl Catalog {
         Ok(())
     }
 
-    fn drop_database(&mut self, name: &str, cascade: bool) -> Result<()> {
+    fn drop_database(&mut self, name: &str, cascade: bool, at_ms: i64) -> Result<()> {
         let tables: Vec<TableId> = self.database(name)?.values().copied().collect();
         if !tables.is_empty() && !cascade {
             return Err(Error::invalid(format!(
                 "the database {name} has tables; drop them first, or use CASCADE"
             )));
         }
-        tables.into_iter().for_each(|table| self.drop_table(table));
+        tables.into_iter().for_each(|table| self.drop_table(table, Some(at_ms)));
         self.databases.remove(name);
         Ok(())
     }
 
     fn create_table(&mut self, table: &Arc<Table>) -> Result<()> {
+        self.take_name(table)?;
+        let first = self.first_snapshots.get(&table.name).copied().unwrap_or(SnapshotId(1));
+        let lake = LakeState {
+            committed: None,
+            pending: None,
+            next_snapshot: first,
+            earliest: first,
+            orphans_before_ms: 0,
+        };
+        self.tables
+            .insert(table.id, CatalogTable { table: table.clone(), lake, drops: Vec::new(), dropped_ms: 0 });
+        Ok(())
+    }
+
+    fn restore_table(&mut self, id: TableId) -> Result<()> {
+        let table = self.restorable.get(&id).ok_or_else(not_restorable)?.0.table.clone();
+        self.check_folder_free(&table.name)?;
+        self.take_name(&table)?;
+        self.tables.extend(self.restorable.remove(&id).map(|(entry, _)| (id, entry)));
+        Ok(())
+    }
+
+    fn check_folder_free(&self, name: &TableName) -> Result<()> {
+        if self.dropped_lakes.iter().any(|dropped| dropped.holds_folder && dropped.name == *name) {
+            return Err(Error::conflict(format!("the lake of an earlier {name} has not been removed yet")));
+        }
+        Ok(())
+    }
+
+    fn take_name(&mut self, table: &Table) -> Result<()> {
         let name = &table.name;
         if let Some(other) = self.topic(&name.topic()).and_then(|id| self.tables.get(&id))
             && other.table.name != *name
@@ -231,10 +298,6 @@ impl Catalog {
             .map_err(|error| error.context(format_args!("in {}", name.database)))?;
         self.tables_version += 1;
         self.databases.entry(name.database.clone()).or_default().insert(name.table.clone(), table.id);
-        let next_snapshot = self.first_snapshots.get(name).copied().unwrap_or(SnapshotId(1));
-        let lake = LakeState { committed: None, pending: None, next_snapshot };
-        self.tables
-            .insert(table.id, CatalogTable { table: table.clone(), lake, drops: Vec::new(), dropped_ms: 0 });
         Ok(())
     }
 
@@ -249,29 +312,45 @@ impl Catalog {
         Ok(())
     }
 
-    fn drop_table(&mut self, id: TableId) {
-        let Some(CatalogTable { table, lake, .. }) = self.tables.remove(&id) else { return };
+    fn drop_table(&mut self, id: TableId, at_ms: Option<i64>) {
+        let Some(entry) = self.tables.remove(&id) else { return };
         self.tables_version += 1;
         self.groups.forget(id);
         self.bookmarks.forget(id);
-        let name = &table.name;
+        let name = &entry.table.name;
         self.databases.entry(name.database.clone()).or_default().remove(&name.table);
-        if table.options.datalake_enabled {
-            self.dropped_lakes.push(DroppedLake { table: id, name: name.clone() });
+        if entry.lake.pending.is_some() || entry.lake.earliest > SnapshotId(1) {
+            let first = self.first_snapshots.entry(name.clone()).or_default();
+            *first = entry.lake.next_snapshot.max(*first);
         }
-        if lake.pending.is_some() {
-            self.first_snapshots.insert(name.clone(), lake.next_snapshot);
+        self.give_up_lake(&entry.table, true, at_ms.is_some());
+        self.restorable.extend(at_ms.map(|at_ms| (id, (entry, at_ms))));
+    }
+
+    fn give_up_lake(&mut self, table: &Table, holds_folder: bool, is_restorable: bool) {
+        self.dropped_lakes.retain(|lake| lake.table != table.id);
+        if table.options.datalake_enabled {
+            self.dropped_lakes.push(DroppedLake {
+                table: table.id,
+                name: table.name.clone(),
+                holds_folder,
+                is_restorable,
+            });
         }
     }
 
     fn reserve(&mut self, id: TableId, reservation: &Reservation) -> Result<()> {
-        let CatalogTable { table, lake, .. } = self.tables.get_mut(&id).ok_or_else(dropped)?;
+        let table = self.get(id)?.table.clone();
         let (snapshot, name) = (&reservation.snapshot, &table.name);
         if !table.options.datalake_enabled {
             return Err(Error::invalid(format!("{name} is not tiered")));
         }
-        if self.dropped_lakes.iter().any(|dropped| dropped.name == *name) {
-            return Err(Error::conflict(format!("the lake of an earlier {name} has not been removed yet")));
+        self.check_folder_free(name)?;
+        let lake = &mut self.get_mut(id)?.lake;
+        if reservation.begun_ms < lake.orphans_before_ms {
+            return Err(Error::invalid(format!(
+                "this commit to {name} began so long ago that its files may have been removed as orphans; check the worker's clock"
+            )));
         }
         if lake.pending.is_some() || snapshot.id != lake.next_snapshot {
             return Err(Error::conflict(format!(
@@ -306,6 +385,10 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+fn not_restorable() -> Error {
+    Error::not_found("no such dropped table is kept")
 }
 
 fn dropped() -> Error {

@@ -10,7 +10,7 @@ use super::{Disk, Mode};
 
 const MAGIC: &[u8; 6] = b"lough\0";
 /// The version of the data folder's format. It covers the journal's entries too.
-const FORMAT_VERSION: u16 = 2;
+const FORMAT_VERSION: u16 = 3;
 
 /// Replaces a file so that after a crash it is either as it was or whole. Only its owner may read it.
 pub fn replace_file(disk: &dyn Disk, path: &Path, content: &[u8]) -> Result<()> {

@@ -87,8 +87,13 @@ impl Core {
             let ranges = ends
                 .map(|(bucket, end)| BucketRange { bucket, start: start(bucket), end: Some(end) })
                 .collect();
-            let mut written =
-                self.read(open.id, table.schema.id(), ranges, Content::Columns(columns.ids().into()))?;
+            let mut written = self.read(
+                open.clone(),
+                table.schema.id(),
+                ranges,
+                Content::Columns(columns.ids().into()),
+                true,
+            )?;
             while let Some(frame) = written.try_next().await? {
                 for batch in &frame.batches {
                     encoded(batch, &columns)?.iter().for_each(|partition| _ = partitions.remove(partition));
@@ -122,8 +127,8 @@ impl Core {
 
     /// Gives an open table the catalog's version of it, and its drops.
     pub(super) fn follow_catalog(&self, table: TableId) -> Result<Arc<Table>> {
-        let (open, catalog) = (self.table(table)?, self.catalog.read());
-        let entry = catalog.get(table)?;
+        let (open, catalog) = (self.kept_table(table)?, self.catalog.read());
+        let entry = catalog.kept(table)?;
         open.set_drops(&entry.drops, entry.dropped_ms);
         Ok(entry.table.clone())
     }

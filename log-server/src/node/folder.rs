@@ -16,11 +16,14 @@ use crate::keys::KeyState;
 /// Written last when a folder is made, so that its presence says the rest is there.
 #[derive(Serialize, Deserialize)]
 struct Identity {
+    id: u64,
     shard_count: u16,
 }
 
 pub(super) struct DataFolder {
     pub disk: Arc<dyn Disk>,
+    /// Drawn when the folder is made. It marks the node's segments in the archive.
+    pub id: u64,
     pub shard_count: u16,
     root: PathBuf,
     lock: Mutex<Option<std::fs::File>>,
@@ -30,19 +33,20 @@ impl DataFolder {
     /// Locks the folder, and fills it if it is new. Blocks.
     pub fn open(root: &Path, disk: Arc<dyn Disk>, shard_count: u16) -> Result<Self> {
         disk.create_folder(root)?;
-        let folder = Self { lock: Mutex::new(Some(lock(root)?)), disk, shard_count, root: root.into() };
+        let folder =
+            Self { id: 0, lock: Mutex::new(Some(lock(root)?)), disk, shard_count, root: root.into() };
         let identity = root.join("identity");
         if !folder.disk.list(root)?.contains(&identity) {
             folder.fill(&identity)?;
         }
-        let Identity { shard_count: stored } = record::read(&*folder.disk, &identity)?;
+        let Identity { id, shard_count: stored } = record::read(&*folder.disk, &identity)?;
         if stored != shard_count {
             return Err(Error::invalid(format!(
                 "{} was made with {stored} shards; set shards = {stored}",
                 root.display()
             )));
         }
-        Ok(folder)
+        Ok(Self { id, ..folder })
     }
 
     pub fn unlock(&self) {
@@ -93,7 +97,7 @@ impl DataFolder {
         self.groups().try_for_each(|group| Checkpoint::create(disk, &self.checkpoints(), group))?;
         disk.sync_folder(&self.root)?;
         disk.sync_folder(&self.root.join(".."))?;
-        record::write(disk, identity, &Identity { shard_count: self.shard_count })
+        record::write(disk, identity, &Identity { id: rand::random(), shard_count: self.shard_count })
     }
 }
 

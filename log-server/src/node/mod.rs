@@ -5,6 +5,7 @@ pub mod broker;
 mod admin;
 mod alter;
 mod append;
+mod archive;
 mod compaction;
 mod folder;
 mod groups;
@@ -23,8 +24,9 @@ mod upkeep;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use lough_common::service::{Service, SnapshotReader, SqlEngine};
+use lough_common::service::{Archive, Service, SnapshotReader, SqlEngine};
 use lough_common::{BucketId, Error, Result, TableId};
 pub use session::Principal;
 use tokio_util::task::TaskTracker;
@@ -72,8 +74,9 @@ impl Node {
         config: NodeConfig,
         disk: Arc<dyn Disk>,
         snapshots: Arc<dyn SnapshotReader>,
+        archive: Arc<dyn Archive>,
     ) -> Result<Self> {
-        let node = Self(recovery::restore(folder, config, disk, snapshots).await?);
+        let node = Self(recovery::restore(folder, config, disk, snapshots, archive).await?);
         if let Err(error) = recovery::resume(&node.0).await {
             let cause = node.0.health.check().err().unwrap_or(error);
             node.0.stop(cause.clone()).await;
@@ -122,6 +125,21 @@ impl Node {
         self.0.compact_topics().await
     }
 
+    /// From now on, old segments move to the archive. Those that are there are read in any case.
+    pub fn start_archiving(&self) {
+        self.0.upkeep.archives.store(true, Ordering::Relaxed);
+    }
+
+    /// Fails unless the archive has every segment that has moved there.
+    pub async fn check_archive(&self) -> Result<()> {
+        self.0.check_archive().await
+    }
+
+    /// Moves old segments to the archive, and removes those there that no log has. The node does this by itself too.
+    pub async fn archive_segments(&self) -> Result<()> {
+        self.0.archive_segments().await.and(self.0.sweep_archive().await)
+    }
+
     /// Frees the key state of dropped partitions and expired tombstones. The node does this by itself too.
     pub async fn sweep(&self) -> Result<()> {
         self.0.sweep_tables(&mut Default::default(), true).await
@@ -138,9 +156,19 @@ impl Node {
 impl Core {
     /// A table that is in the catalog.
     fn table(&self, id: TableId) -> Result<Arc<OpenTable>> {
-        let open = self.tables.get(|| Ok(self.catalog.read().get(id)?.table.clone()))?;
+        let open = self.kept_table(id)?;
+        self.check_exists(&open).map(|()| open)
+    }
+
+    /// The same, or a dropped one that can be restored. Work that has been decided goes on in either.
+    fn kept_table(&self, id: TableId) -> Result<Arc<OpenTable>> {
+        let open = self.tables.get(|| Ok(self.catalog.read().kept(id)?.table.clone()))?;
         open.check_not_dropped()?;
         Ok(open)
+    }
+
+    fn check_exists(&self, open: &OpenTable) -> Result<()> {
+        self.catalog.read().get(open.id).map(drop).map_err(|_| open.dropped())
     }
 
     fn shard(&self, table: TableId, bucket: BucketId) -> &Shard {

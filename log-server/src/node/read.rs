@@ -10,7 +10,7 @@ use tokio::sync::RwLockReadGuard;
 use super::Core;
 use super::scan::Scan;
 use crate::offload;
-use crate::tables::{Hold, OpenTable};
+use crate::tables::{Hold, LakeHold, OpenTable};
 
 impl Core {
     pub(super) async fn offsets(&self, table: TableId, seek: Seek) -> Result<Vec<Offset>> {
@@ -38,14 +38,13 @@ impl Core {
         }
     }
 
-    /// A table as it is now, and the hold that keeps the log of it.
-    pub(super) async fn view(&self, table: TableId) -> Result<(TableView, Arc<Hold>)> {
-        let open = self.table(table)?;
-        let _still = self.still(&open).await?;
+    /// A table as it is now, and the holds that keep the log and the lake of it.
+    pub(super) async fn view(&self, open: &OpenTable) -> Result<(TableView, (Arc<Hold>, Arc<LakeHold>))> {
+        let _still = self.still(open).await?;
         let mut holds = open.holds.lock();
         let (table, lake, drops) = {
             let catalog = self.catalog.read();
-            let entry = catalog.get(table)?;
+            let entry = catalog.kept(open.id)?;
             (entry.table.clone(), entry.lake.committed.clone(), entry.unapplied_drops().to_vec())
         };
         let mut start = match &lake {
@@ -53,7 +52,7 @@ impl Core {
             None => open.earliest_offsets(&holds),
         };
         start.resize(table.bucket_count as usize, Offset(0));
-        let hold = holds.hold_all(&start);
+        let hold = (holds.hold_all(&start), holds.hold_lake(lake.as_ref().map(|lake| lake.id), None));
         Ok((TableView { table, lake, start, end: open.position(), drops }, hold))
     }
 
@@ -62,25 +61,27 @@ impl Core {
         let still = open.merging.read().await;
         // A merge that was cut short leaves the table half changed until the restart.
         self.health.check()?;
-        self.catalog.read().get(open.id)?;
+        self.catalog.read().kept(open.id)?;
         Ok(still)
     }
 
     /// Streams ranges of a table's log, and waits for more where a range has no end.
     pub(super) fn read(
         &self,
-        table: TableId,
+        open: Arc<OpenTable>,
         mut known: SchemaId,
         ranges: Vec<BucketRange>,
         content: Content,
+        ends_at_drop: bool,
     ) -> Result<Replies> {
-        let open = self.table(table)?;
-        let mut scan = Scan::new(open.clone(), ranges, content)?;
+        let (catalog, mut scan) = (self.catalog.clone(), Scan::new(open.clone(), ranges, content)?);
         Ok(Box::pin(async_stream::try_stream! {
             yield Reply::Done.into();
             loop {
                 let changed = open.changed.notified();
-                open.check_not_dropped()?;
+                if ends_at_drop && catalog.read().get(open.id).is_err() {
+                    Err(open.dropped())?;
+                }
                 let (table, ready_bytes) = scan.plan();
                 if table.schema.id() > known {
                     known = table.schema.id();

@@ -13,9 +13,9 @@ use crate::tables::Layout;
 impl Core {
     pub(super) async fn rebuild_keys(self: &Arc<Self>) -> Result<()> {
         tracing::warn!("the key state is missing or out of date; rebuilding it from the lake and the log");
-        let session = Arc::new(Session { core: self.clone(), principal: Principal::Node, sql: None });
+        let session = Arc::new(Session { core: self.clone(), principal: Principal::Recovery, sql: None });
         for open in self.tables.all() {
-            let layout = self.table(open.id)?.layout();
+            let layout = self.kept_table(open.id)?.layout();
             let table = &layout.table;
             if table.keeps_hidden_state() {
                 let mut hidden = self.snapshots.hidden_state(session.clone(), table.clone()).await?;

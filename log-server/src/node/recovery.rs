@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use lough_common::service::SnapshotReader;
+use lough_common::service::{Archive, SnapshotReader};
 use lough_common::{Error, Result};
 use tokio_util::task::TaskTracker;
 
@@ -19,7 +19,7 @@ use crate::disk::record::damaged;
 use crate::health::Health;
 use crate::journal::Journal;
 use crate::keys::KeyState;
-use crate::segments::SegmentFiles;
+use crate::segments::{NodeArchive, SegmentFiles};
 use crate::shard::{Placement, Shard, ShardMachine};
 use crate::tables::Tables;
 use crate::{NodeConfig, offload};
@@ -43,11 +43,12 @@ pub(super) async fn restore(
     config: NodeConfig,
     disk: Arc<dyn Disk>,
     snapshots: Arc<dyn SnapshotReader>,
+    archive: Arc<dyn Archive>,
 ) -> Result<Arc<Core>> {
     let health = Health::new();
     let reading = (root.to_owned(), config.clone(), health.clone());
     let Stored { folder, journal, tables, catalog, shards: machines, mut groups } =
-        offload::blocking(move || read(&reading.0, &reading.1, disk, reading.2)).await?;
+        offload::blocking(move || read(&reading.0, &reading.1, disk, archive, reading.2)).await?;
 
     let storage =
         Storage { disk: &folder.disk, folder: &folder.checkpoints(), journal: &journal, health: &health };
@@ -91,7 +92,8 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
     }
     core.close_dropped_tables().await?;
     // A shard's checkpoint may have an older version of a table than the catalog, and none has its drops.
-    let tables: Vec<_> = core.catalog.read().tables().map(|entry| entry.table.id).collect();
+    let mut tables: Vec<_> = core.catalog.read().tables().map(|entry| entry.table.id).collect();
+    tables.extend(core.catalog.read().restorable().iter().map(|dropped| dropped.table.id));
     tables.into_iter().try_for_each(|table| core.follow_catalog(table).map(drop))?;
     if core.tables.keys.needs_rebuild() {
         core.rebuild_keys().await.map_err(|error| error.context("cannot rebuild the key state"))?;
@@ -108,12 +110,19 @@ pub(super) async fn resume(core: &Arc<Core>) -> Result<()> {
     }
     core.spawn(core.clone().keep_sweeping());
     core.spawn(core.clone().keep_compacting());
+    core.spawn(core.clone().keep_archiving());
     core.spawn(core.clone().keep_transactors());
     Ok(())
 }
 
 /// Nothing is cut or removed until every checkpoint and the whole journal have passed their checks.
-fn read(root: &Path, config: &NodeConfig, disk: Arc<dyn Disk>, health: Health) -> Result<Stored> {
+fn read(
+    root: &Path,
+    config: &NodeConfig,
+    disk: Arc<dyn Disk>,
+    archive: Arc<dyn Archive>,
+    health: Health,
+) -> Result<Stored> {
     let folder = DataFolder::open(root, disk.clone(), config.shards)?;
     let mut groups = HashMap::new();
     // A killed process may have left a checkpoint in place whose name is not durable yet.
@@ -139,7 +148,8 @@ fn read(root: &Path, config: &NodeConfig, disk: Arc<dyn Disk>, health: Health) -
     }
 
     let keys = KeyState::open(disk.clone(), &folder.keys(), folder.key_generation(), config.key_cache_bytes)?;
-    let tables = Tables::new(SegmentFiles::new(disk, folder.segments()), keys);
+    let tables =
+        Tables::new(SegmentFiles::new(disk, folder.segments(), NodeArchive::new(archive, folder.id)), keys);
     let catalog = CatalogMachine::new(groups[&Group::Catalog].0.state()?);
     let mut known = Vec::new();
     let restore = |shard| {

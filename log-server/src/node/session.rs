@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use lough_common::clock::now_ms;
 use lough_common::service::{Replies, Requests, Service, SqlEngine, SqlOutput};
-use lough_common::wire::{Frame, Reply, Request, encode_ipc};
-use lough_common::{Error, Result};
+use lough_common::wire::{Frame, Reply, Request, SqlCall, encode_ipc};
+use lough_common::{Error, Result, TableId};
 
 use super::Core;
 use crate::catalog::CatalogCommand;
+use crate::tables::OpenTable;
 
 /// On whose behalf an operation runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub enum Principal {
     Node,
     /// A Kafka client that its listener has let in.
     Kafka,
+    /// The node as it rebuilds its keys, which reads dropped tables that can be restored too.
+    Recovery,
 }
 
 #[derive(Clone)]
@@ -51,7 +55,7 @@ impl Service for Session {
 }
 
 impl Session {
-    async fn answer(self, first: Frame<Request>, mut rest: Requests) -> Result<Replies> {
+    async fn answer(self, first: Frame<Request>, rest: Requests) -> Result<Replies> {
         let core = self.core.clone();
         let done = |()| Reply::Done;
         let reply = match first.message {
@@ -60,8 +64,13 @@ impl Session {
                 self.logged("created the database", name, created).map(done)?
             }
             Request::DropDatabase { name, cascade } => {
-                let dropped =
-                    core.drop_tables(CatalogCommand::DropDatabase { name: name.clone(), cascade }).await;
+                let dropped = core
+                    .drop_tables(CatalogCommand::DropDatabase {
+                        name: name.clone(),
+                        cascade,
+                        at_ms: now_ms(),
+                    })
+                    .await;
                 self.logged("dropped the database", name, dropped).map(done)?
             }
             Request::CreateTable { name, definition } => Reply::Table(self.logged(
@@ -69,13 +78,33 @@ impl Session {
                 name.clone(),
                 core.create_table(name, definition).await,
             )?),
-            Request::DropTable { name } => self
+            Request::DropTable { name, purge } => self
                 .logged(
                     "dropped the table",
                     name.clone(),
-                    core.drop_tables(CatalogCommand::DropTable(name)).await,
+                    core.drop_tables(CatalogCommand::DropTable(name, (!purge).then(now_ms))).await,
                 )
                 .map(done)?,
+            Request::ListDroppedTables => Reply::DroppedTables(core.catalog.read().restorable()),
+            Request::IsKept { table } => Reply::Found(vec![core.catalog.read().kept(table).is_ok()]),
+            Request::RestoreTable { table } => {
+                let name = core.kept_table(table)?.name.clone();
+                self.logged(
+                    "restored the table",
+                    name,
+                    core.change_catalog(CatalogCommand::RestoreTable(table)).await,
+                )
+                .map(done)?
+            }
+            Request::PurgeTable { table } => {
+                let name = core.kept_table(table)?.name.clone();
+                self.logged(
+                    "purged the dropped table",
+                    name,
+                    core.drop_tables(CatalogCommand::PurgeTable(table)).await,
+                )
+                .map(done)?
+            }
             Request::AlterTable { name, alterations } => Reply::Table(self.logged(
                 "altered the table",
                 &name,
@@ -103,16 +132,18 @@ impl Session {
             }
 
             Request::Read { table, schema, ranges, content } => {
-                return core.read(table, schema, ranges, content);
+                return core.read(
+                    self.table(table)?,
+                    schema,
+                    ranges,
+                    content,
+                    self.principal != Principal::Recovery,
+                );
             }
             Request::Offsets { table, seek } => Reply::Offsets(core.offsets(table, seek).await?),
             Request::View { table } => {
-                let (view, hold) = core.view(table).await?;
-                return Ok(Box::pin(async_stream::stream! {
-                    yield Ok(Reply::View(view).into());
-                    rest.next().await;
-                    drop(hold);
-                }));
+                let (view, hold) = core.view(&*self.table(table)?).await?;
+                return Ok(holding(Reply::View(view), hold, rest));
             }
             Request::Snapshot { table, columns } => {
                 return Ok(core.snapshot(Arc::new(self), table, columns, rest));
@@ -122,7 +153,7 @@ impl Session {
                 return core.lookup_prefix(table, width, at_once, first.batches);
             }
             Request::Group(request) => return Ok(core.group_conversation(request, rest)),
-            Request::Sql { database, statements } => return self.run_sql(database, statements),
+            Request::Sql(call) => return self.run_sql(call),
 
             Request::LakeTasks => core.lake_tasks(),
             Request::LakeState { table } => Reply::Lake(core.catalog.read().get(table)?.lake.clone()),
@@ -132,8 +163,21 @@ impl Session {
             Request::ConfirmSnapshot { table, snapshot } => {
                 core.confirm_snapshot(table, snapshot).await.map(done)?
             }
-            Request::ForgetLake { table } => {
-                core.change_catalog(CatalogCommand::ForgetLake(table)).await.map(done)?
+            Request::ForgetLake { lake } => {
+                core.change_catalog(CatalogCommand::ForgetLake(lake)).await.map(done)?
+            }
+            Request::HoldSnapshot { table, snapshot } => {
+                let (state, hold) = core.hold_snapshot(table, snapshot)?;
+                return Ok(holding(Reply::Lake(state), hold, rest));
+            }
+            Request::Release { table, earliest, orphans_before_ms } => {
+                Reply::Retained(core.release(table, earliest, orphans_before_ms).await?)
+            }
+            Request::ProbeArchive { folder } => {
+                Reply::Found(vec![!core.tables.files.archive.store.list(&folder).await?.is_empty()])
+            }
+            Request::ReportTrouble { table, task, trouble } => {
+                core.report_trouble(table, task, trouble).map(done)?
             }
 
             Request::Authenticate { .. } | Request::Stage | Request::Commit => {
@@ -143,16 +187,30 @@ impl Session {
         Ok(stream::iter([Ok(reply.into())]).boxed())
     }
 
-    fn run_sql(self, database: Option<String>, statements: String) -> Result<Replies> {
+    fn table(&self, id: TableId) -> Result<Arc<OpenTable>> {
+        if self.principal == Principal::Recovery { self.core.kept_table(id) } else { self.core.table(id) }
+    }
+
+    fn run_sql(self, call: SqlCall) -> Result<Replies> {
         let engine = self.sql.clone().ok_or_else(|| Error::invalid("this session does not run SQL"))?;
         let reply = async |output| match output {
             SqlOutput::Rows(rows) => Ok(Reply::Rows(encode_ipc(&rows)?).into()),
+            SqlOutput::Changed(count) => Ok(Reply::Changed(count).into()),
             SqlOutput::End(summary) => Ok(Reply::Statement(summary).into()),
         };
-        Ok(engine.execute(Arc::new(self), database, statements).and_then(reply).boxed())
+        Ok(engine.execute(Arc::new(self), call).and_then(reply).boxed())
     }
 
     fn logged<T>(&self, action: &str, name: impl std::fmt::Display, result: Result<T>) -> Result<T> {
         result.inspect(|_| tracing::info!("{:?} {action} {name}", self.principal))
     }
+}
+
+/// Gives one reply, and keeps something until the conversation ends.
+fn holding(reply: Reply, hold: impl Send + 'static, mut rest: Requests) -> Replies {
+    Box::pin(async_stream::stream! {
+        yield Ok(reply.into());
+        rest.next().await;
+        drop(hold);
+    })
 }

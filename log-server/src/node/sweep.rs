@@ -45,7 +45,7 @@ impl Core {
         all: bool,
     ) -> Result<()> {
         swept.retain(|&table, _| self.catalog.read().get(table).is_ok());
-        for open in self.tables.all() {
+        for open in self.tables.all().into_iter().filter(|open| self.check_exists(open).is_ok()) {
             let layout = open.layout();
             let last = *swept.entry(open.id).or_insert(Swept { due: Instant::now() + GRACE, dropped_ms: 0 });
             let period = (layout.table.options.tombstone_retention / 7).clamp(GRACE, 24 * GRACE);
@@ -104,7 +104,7 @@ impl Core {
         while let Some(start) = from
             && let Some(table) = self.on_disk(move |core| core.tables.keys.next_table(start)).await?
         {
-            if self.catalog.read().get(table).is_err() {
+            if self.catalog.read().kept(table).is_err() {
                 self.sweep(table, |_| true).await?;
             }
             from = table.0.checked_add(1).map(TableId);

@@ -82,7 +82,7 @@ impl Core {
         let staged: BTreeSet<_> =
             self.shards.iter().flat_map(|shard| shard.machine.staging.transactions()).collect();
         for (id, table) in staged.into_iter().filter(|(id, _)| !still_open.contains(id)) {
-            match (self.table(table), decided.get(&id)) {
+            match (self.kept_table(table), decided.get(&id)) {
                 (Ok(open), Some(&at_ms)) => self.merge(&open, Decision { transaction: id, at_ms }).await?,
                 _ => self.discard(id).await?,
             }
@@ -123,7 +123,7 @@ impl Core {
     pub(super) async fn merge(&self, open: &Arc<OpenTable>, decision: Decision) -> Result<()> {
         let merged = try_join_all(self.shards.iter().map(|shard| self.merge_in(shard, open, decision))).await;
         // A drop takes the staged rows with it, and then there is nothing to finish.
-        if self.catalog.read().get(open.id).is_err() { Ok(()) } else { merged.map(drop) }
+        if self.catalog.read().kept(open.id).is_err() { Ok(()) } else { merged.map(drop) }
     }
 
     async fn merge_in(&self, shard: &Shard, open: &Arc<OpenTable>, decision: Decision) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The work that a node does by itself: checkpoints, retention, and clearing up after drops.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -12,7 +13,7 @@ use super::Core;
 use crate::consensus::Replica;
 use crate::measurements::{BACKLOG_BYTES, CHECKPOINT_SECONDS, KEY_CACHE_BYTES, LOG_BYTES};
 use crate::offload;
-use crate::shard::{Step, Work};
+use crate::shard::{Shard, Step, Work};
 use crate::tables::Tables;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -29,6 +30,8 @@ pub(super) struct Upkeep {
     /// Shared by blocking work, which outlives a task that is cancelled.
     disk_work: RwLock<()>,
     pub compacting: tokio::sync::Mutex<()>,
+    pub archives: AtomicBool,
+    pub archiving: tokio::sync::Mutex<()>,
     pub sweep_wanted: Notify,
     /// Dropped tables whose folders are still there.
     dropped: Mutex<Vec<TableId>>,
@@ -78,8 +81,7 @@ impl Core {
     async fn write_checkpoint(self: &Arc<Self>) -> Result<()> {
         let _alone = self.upkeep.checkpointing.lock().await;
         // A shard is checkpointed only after an entry, and compaction makes none.
-        let stale = self.shards.iter().filter(|shard| shard.machine.has_obsolete());
-        try_join_all(stale.map(|shard| shard.perform(Work::Steps(Vec::new())))).await?;
+        self.touch_shards(|shard| shard.machine.has_obsolete()).await?;
         let (started, unsettled_frame) = (Instant::now(), self.journal.unsettled_frame());
         self.on_disk(|core| {
             let captured = core.replicas().map(Replica::capture).collect::<Result<Vec<_>>>()?;
@@ -100,11 +102,26 @@ impl Core {
         Ok(())
     }
 
+    /// Gives some shards an entry that does nothing.
+    pub(super) async fn touch_shards(&self, wanted: impl Fn(&&Shard) -> bool) -> Result<()> {
+        let entries = self.shards.iter().filter(wanted).map(|shard| shard.perform(Work::Steps(Vec::new())));
+        try_join_all(entries).await.map(drop)
+    }
+
     /// Removes from the shards the tables that the catalog no longer has.
     pub(super) async fn close_dropped_tables(&self) -> Result<()> {
         for open in self.tables.all() {
             let id = open.id;
-            if self.catalog.read().get(id).is_ok() {
+            let exists = self.check_exists(&open).is_ok();
+            if !exists {
+                open.changed.notify_waiters();
+            }
+            if self.catalog.read().named(&open.name).is_err() {
+                for gauge in [LOG_BYTES, BACKLOG_BYTES] {
+                    metrics::gauge!(gauge, "table" => open.name.to_string()).set(0);
+                }
+            }
+            if exists || self.catalog.read().kept(id).is_ok() {
                 continue;
             }
             open.mark_dropped();
@@ -112,9 +129,6 @@ impl Core {
                 .await?;
             open.layout().all_keys().for_each(|keys| keys.discard());
             self.tables.close(id);
-            for gauge in [LOG_BYTES, BACKLOG_BYTES] {
-                metrics::gauge!(gauge, "table" => open.name.to_string()).set(0);
-            }
             self.upkeep.dropped.lock().push(id);
             self.upkeep.sweep_wanted.notify_one();
             self.upkeep.wanted.notify_one();
@@ -138,10 +152,11 @@ impl Core {
         loop {
             tokio::time::sleep(TICK).await;
             self.on_disk(|core| core.journal.ensure_spare()).await?;
+            self.purge_expired_tables().await?;
             self.close_dropped_tables().await?;
             self.enforce_retention().await?;
             metrics::gauge!(KEY_CACHE_BYTES).set(self.tables.keys.size_bytes() as f64);
-            for open in self.tables.all() {
+            for open in self.tables.all().into_iter().filter(|open| self.check_exists(open).is_ok()) {
                 let gauge = |name: &'static str| metrics::gauge!(name, "table" => open.name.to_string());
                 gauge(LOG_BYTES)
                     .set(open.layout().buckets.iter().map(|bucket| bucket.log.size_bytes()).sum::<u64>()

@@ -112,7 +112,7 @@ impl Compaction {
             }
             let mut next = rewrite.take().map_or_else(|| Rewrite::begin(log, extent), Ok)?;
             next.replaces(extent);
-            for batch in segment.batches(&log.files, extent)? {
+            for batch in segment.batches(&log.files, extent) {
                 let batch = go_on().and(batch)?;
                 let header = batch.header;
                 let is_kept = |record: &Record| {
@@ -146,7 +146,7 @@ impl Compaction {
     ) -> Result<(KeyOffsets, Offset)> {
         let (mut newest, mut size_bytes, mut end) = (HashMap::new(), 0, self.passes.end_by(i64::MAX));
         for (segment, extent) in &self.segments[self.segments.partition_point(|(_, it)| it.end <= end)..] {
-            for batch in segment.batches(&log.files, extent)? {
+            for batch in segment.batches(&log.files, extent) {
                 let batch = go_on().and(batch)?;
                 if size_bytes > KEYS_BYTES {
                     return Ok((newest, end));

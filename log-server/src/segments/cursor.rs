@@ -48,14 +48,12 @@ impl Cursor {
             _ if self.next == extent.base => 0,
             _ => segment.find(&log.files, &extent, |header| header.end_offset() > self.next)?.0,
         };
-        let map = log.files.map(&segment.path, extent.capacity_bytes)?;
         let wanted = start..extent.size_bytes.min(start + *budget_bytes);
-        if *content == Content::Rows && wanted.len() >= LEAST_LOADED_BYTES {
-            map.load(wanted)?;
-        }
-        let mut rest = map.slice(start..extent.size_bytes);
+        let load = *content == Content::Rows && wanted.len() >= LEAST_LOADED_BYTES;
+        let mut rest = segment.read(&log.files, &extent, wanted, load)?;
+        let end = start + rest.len();
         while !rest.is_empty() && self.next < until && *budget_bytes > 0 {
-            let position = extent.size_bytes - rest.len();
+            let position = end - rest.len();
             let parsed = segment.parse(&mut rest, position);
             // Kafka's consumers take no more than they ask for, so such a batch would be checked for nothing.
             let is_too_large = |batch: &Batch| batch.has_records() && batch.body().len() > *budget_bytes;
@@ -85,7 +83,7 @@ impl Cursor {
             };
             *budget_bytes = budget_bytes.saturating_sub(batch.size_bytes());
             self.next = batch.header.end_offset();
-            self.place = Some(((extent.base, extent.generation), extent.size_bytes - rest.len()));
+            self.place = Some(((extent.base, extent.generation), end - rest.len()));
             out.push(batch);
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use lough_common::Result;
 use quick_cache::sync::Cache;
 
+use super::NodeArchive;
 use crate::disk::{Disk, File, Map, Mode};
 
 pub(super) const EXTENSION: &str = "segment";
@@ -16,15 +17,16 @@ const MOST_MAPS: usize = 16_384;
 pub(crate) struct SegmentFiles {
     pub(super) disk: Arc<dyn Disk>,
     pub root: PathBuf,
+    pub archive: NodeArchive,
     open: Cache<Arc<Path>, Arc<dyn File>>,
     maps: Cache<Arc<Path>, Arc<dyn Map>>,
 }
 
 impl SegmentFiles {
-    pub fn new(disk: Arc<dyn Disk>, root: PathBuf) -> Arc<Self> {
+    pub fn new(disk: Arc<dyn Disk>, root: PathBuf, archive: NodeArchive) -> Arc<Self> {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
         let most_open = (limit / 2).clamp(16, 32_768) as usize;
-        Arc::new(Self { disk, root, open: Cache::new(most_open), maps: Cache::new(MOST_MAPS) })
+        Arc::new(Self { disk, root, archive, open: Cache::new(most_open), maps: Cache::new(MOST_MAPS) })
     }
 
     /// Removes the segments that are not among `known`, and the folders that this leaves empty.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use lough_common::batch::Batch;
 use lough_common::{Error, Offset, Result};
 use parking_lot::Mutex;
@@ -29,7 +30,8 @@ const WARM_MS: i64 = 5_000;
 /// A log as a checkpoint has it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct LogImage {
-    extents: Vec<Extent>,
+    /// With whether each is in the archive.
+    extents: Vec<(Extent, bool)>,
     end: Offset,
     last_ms: i64,
     written_bytes: u64,
@@ -47,6 +49,18 @@ struct State {
     passes: Passes,
     /// The log's end at the last capture. Segments that reach past it are not synced.
     captured: Offset,
+}
+
+/// A segment that takes no more batches.
+pub(crate) struct Sealed(Arc<Segment>, Extent);
+
+impl Sealed {
+    /// Its name in the archive, and its bytes, which have passed their checks. Blocks.
+    pub fn content(&self, files: &SegmentFiles) -> Result<(String, Bytes)> {
+        let Self(segment, extent) = self;
+        segment.batches(files, extent).try_for_each(|batch| batch.map(drop))?;
+        Ok((files.archive.name(&segment.path), segment.read(files, extent, 0..extent.size_bytes, true)?))
+    }
 }
 
 pub(crate) struct Log {
@@ -67,8 +81,13 @@ impl Log {
     /// Takes on a checkpoint's state, cutting off what was written after it, and returns its files.
     pub fn restore(&self, image: LogImage) -> Result<Vec<PathBuf>> {
         let mut segments = VecDeque::new();
-        for extent in image.extents {
-            let path = self.path(&extent);
+        for (extent, is_archived) in image.extents {
+            let (path, segment) = (self.path(&extent), Segment::new(self.path(&extent)));
+            segment.is_archived.store(is_archived, Ordering::Release);
+            segments.push_back((segment, extent));
+            if is_archived {
+                continue;
+            }
             let file = self.files.disk.open(&path, Mode::Existing).map_err(Error::damaged)?;
             let (found, expected) = (file.size_bytes()?, extent.size_bytes as u64);
             if found < expected {
@@ -76,9 +95,8 @@ impl Log {
             } else if found > expected {
                 file.truncate(expected)?;
             }
-            segments.push_back((Segment::new(path), extent));
         }
-        let paths = segments.iter().map(|(segment, _)| segment.path.to_path_buf()).collect();
+        let paths = segments.iter().filter_map(|(segment, _)| segment.local_path()).collect();
         *self.state.lock() = State {
             segments,
             last_ms: image.last_ms,
@@ -97,14 +115,15 @@ impl Log {
         for (segment, extent) in
             state.segments.iter().rev().take_while(|(_, extent)| extent.end > state.captured)
         {
-            capture.unsynced.push(segment.path.to_path_buf());
+            capture.unsynced.extend(segment.local_path());
             let folder = self.files.root.join(&*self.folder);
             if extent.base >= state.captured && !capture.unsynced_folders.contains(&folder) {
                 capture.unsynced_folders.extend([folder, self.files.root.clone()]);
             }
         }
         state.captured = end;
-        let extents = state.segments.iter().map(|(_, extent)| *extent).collect();
+        let extents =
+            state.segments.iter().map(|(it, extent)| (*extent, it.local_path().is_none())).collect();
         let State { last_ms, written_bytes, deleted_before, .. } = *state;
         LogImage { extents, end, last_ms, written_bytes, deleted_before, passes: state.passes.clone() }
     }
@@ -226,7 +245,7 @@ impl Log {
             let keep = !unwanted(extent.base..extent.end);
             if !keep {
                 self.files.forget(&segment.path);
-                obsolete.push(segment.path.to_path_buf());
+                obsolete.extend(segment.local_path());
             }
             keep
         });
@@ -249,7 +268,7 @@ impl Log {
                 let is_wanted = |batch: &Batch| {
                     batch.header.end_offset() > from && batch.newest_record_ms() >= Some(time_ms)
                 };
-                let mut batches = segment.headers(&self.files, &extent)?;
+                let mut batches = segment.headers(&self.files, &extent);
                 if let Some(found) = batches.find(|batch| batch.as_ref().map_or(true, is_wanted)) {
                     return found.and_then(|batch| batch.verify().map(|()| Some(batch)));
                 }
@@ -280,6 +299,30 @@ impl Log {
         state.deleted_before = state.deleted_before.max(offset);
     }
 
+    /// The segments on disk that end by `limit`, but for the newest `kept`.
+    pub fn due_for_archive(&self, limit: Offset, kept: usize) -> Vec<Sealed> {
+        let state = self.state.lock();
+        let old = state.segments.iter().take(state.segments.len().saturating_sub(kept.max(1)));
+        let due = old.filter(|(segment, extent)| extent.end <= limit && segment.local_path().is_some());
+        due.map(|(segment, extent)| Sealed(segment.clone(), *extent)).collect()
+    }
+
+    /// Reads a segment from the archive from now on, and returns its file unless the log has let go of that.
+    pub fn mark_archived(&self, Sealed(segment, _): &Sealed) -> Option<PathBuf> {
+        let state = self.state.lock();
+        state.segments.iter().find(|(other, _)| Arc::ptr_eq(other, segment))?;
+        segment.is_archived.store(true, Ordering::Release);
+        self.files.forget(&segment.path);
+        Some(segment.path.to_path_buf())
+    }
+
+    /// The names of its segments in the archive.
+    pub fn archived(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let archived = state.segments.iter().filter(|(segment, _)| segment.local_path().is_none());
+        archived.map(|(segment, _)| self.files.archive.name(&segment.path)).collect()
+    }
+
     /// All segments but the newest, and how far they have been compacted.
     pub(super) fn sealed(&self) -> (Vec<(Arc<Segment>, Extent)>, Passes) {
         let state = self.state.lock();
@@ -302,9 +345,9 @@ impl Log {
         if !segments.range(first..).map(|(_, extent)| extent).take(old.len()).eq(old) {
             return Err(Error::conflict("a segment has been removed while it was compacted"));
         }
-        let replaced = segments.drain(first..first + old.len()).map(|(segment, _)| {
+        let replaced = segments.drain(first..first + old.len()).filter_map(|(segment, _)| {
             self.files.forget(&segment.path);
-            segment.path.to_path_buf()
+            segment.local_path()
         });
         let replaced = replaced.collect();
         segments.insert(first, (segment, extent));

@@ -3,6 +3,7 @@
 //! Segments are synced only at checkpoints. A checkpoint records how long each was, and a restart
 //! cuts them back to that and replays the rest from the journal.
 
+mod archive;
 mod compaction;
 mod cursor;
 mod files;
@@ -10,6 +11,7 @@ mod log;
 mod rewrite;
 mod segment;
 
+pub(crate) use archive::NodeArchive;
 pub(crate) use compaction::Compaction;
 pub(crate) use cursor::Cursor;
 pub(crate) use files::SegmentFiles;

@@ -1,7 +1,9 @@
 //! One file of a log, and the way to a batch inside it.
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use lough_common::batch::{Batch, Header};
@@ -14,6 +16,8 @@ use crate::disk::record::damaged;
 
 /// The most bytes of headers that a seek walks, once the segment has marks there.
 const MARK_SPACING_BYTES: usize = 64 << 10;
+/// What a walk fetches of an archived segment at a time.
+const WALK_BYTES: usize = 1 << 20;
 
 /// What a segment holds. It is never empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +37,8 @@ pub(super) struct Extent {
 
 pub(super) struct Segment {
     pub path: Arc<Path>,
+    /// The archive has it, and the file at `path` is gone or about to go.
+    pub is_archived: AtomicBool,
     /// A sparse index, by position. Appends and seeks both add to it. It is not stored: after a
     /// restart the first seek into a segment walks its headers.
     marks: Mutex<Vec<(usize, Header)>>,
@@ -40,7 +46,11 @@ pub(super) struct Segment {
 
 impl Segment {
     pub fn new(path: Arc<Path>) -> Arc<Self> {
-        Arc::new(Self { path, marks: Mutex::new(Vec::new()) })
+        Arc::new(Self { path, is_archived: AtomicBool::new(false), marks: Mutex::new(Vec::new()) })
+    }
+
+    pub fn local_path(&self) -> Option<PathBuf> {
+        (!self.is_archived.load(Ordering::Acquire)).then(|| self.path.to_path_buf())
     }
 
     pub fn mark(&self, position: usize, header: Header) {
@@ -65,40 +75,69 @@ impl Segment {
                 marks.partition_point(|(position, header)| *position < extent.size_bytes && !wanted(header));
             before.checked_sub(1).map_or(0, |index| marks[index].0)
         };
-        let mut rest = files.map(&self.path, extent.capacity_bytes)?.slice(start..extent.size_bytes);
-        loop {
-            let position = extent.size_bytes - rest.len();
-            let header = self.parse(&mut rest, position)?.header;
+        for batch in self.walk(files, *extent, start) {
+            let (position, Batch { header, .. }) = batch?;
             self.mark(position, header);
             if wanted(&header) {
                 return Ok((position, header));
             }
         }
+        Err(self.damaged_at(extent.size_bytes, "it ends too soon"))
+    }
+
+    /// Whole batches from the start of `wanted` on, which reach about as far as its end or further. May block.
+    pub fn read(
+        &self,
+        files: &SegmentFiles,
+        extent: &Extent,
+        wanted: Range<usize>,
+        load: bool,
+    ) -> Result<Bytes> {
+        let local = || {
+            let map = files.map(&self.path, extent.capacity_bytes)?;
+            if load {
+                map.load(wanted.clone())?;
+            }
+            Ok(map.slice(wanted.start..extent.size_bytes))
+        };
+        let is_archived = || self.is_archived.load(Ordering::Acquire);
+        match (!is_archived()).then(local) {
+            Some(read) if read.is_ok() || !is_archived() => read,
+            _ => files.archive.batches(&self.path, extent.size_bytes, wanted),
+        }
     }
 
     /// All its batches, of which only the headers are checked.
-    pub fn headers(
+    pub fn headers(&self, files: &SegmentFiles, extent: &Extent) -> impl Iterator<Item = Result<Batch>> {
+        self.walk(files, *extent, 0).map(|batch| Ok(batch?.1))
+    }
+
+    /// Its batches from a position on, and the position of each.
+    fn walk(
         &self,
         files: &SegmentFiles,
-        extent: &Extent,
-    ) -> Result<impl Iterator<Item = Result<Batch>>> {
-        let (mut rest, size_bytes) =
-            (files.map(&self.path, extent.capacity_bytes)?.slice(0..extent.size_bytes), extent.size_bytes);
-        Ok(std::iter::from_fn(move || {
-            let position = size_bytes - rest.len();
-            (position < size_bytes).then(|| self.parse(&mut rest, position))
-        }))
+        extent: Extent,
+        mut position: usize,
+    ) -> impl Iterator<Item = Result<(usize, Batch)>> {
+        let mut rest = Bytes::new();
+        let mut next = move |position: usize| {
+            if rest.is_empty() {
+                rest = self.read(files, &extent, position..position + WALK_BYTES, false)?;
+            }
+            self.parse(&mut rest, position)
+        };
+        std::iter::from_fn(move || {
+            let (start, batch) = (position, (position < extent.size_bytes).then(|| next(position))?);
+            position = batch.as_ref().map_or(extent.size_bytes, |batch| start + batch.size_bytes());
+            Some(batch.map(|batch| (start, batch)))
+        })
     }
 
     /// All its batches, checked.
-    pub fn batches(
-        &self,
-        files: &SegmentFiles,
-        extent: &Extent,
-    ) -> Result<impl Iterator<Item = Result<Batch>>> {
+    pub fn batches(&self, files: &SegmentFiles, extent: &Extent) -> impl Iterator<Item = Result<Batch>> {
         let checked =
             |batch: Batch| batch.verify().map(|()| batch).map_err(|error| damaged(&self.path, error));
-        Ok(self.headers(files, extent)?.map(move |batch| batch.and_then(checked)))
+        self.headers(files, extent).map(move |batch| batch.and_then(checked))
     }
 
     pub fn parse(&self, bytes: &mut Bytes, position: usize) -> Result<Batch> {

@@ -1,10 +1,10 @@
-//! What readers keep retention from removing.
+//! What readers keep retention and expiry from removing.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use lough_common::{BucketId, Offset};
+use lough_common::{BucketId, Offset, SnapshotId};
 
 /// A reader's claim on a table's log, from an offset in each bucket on. Dropping it lets go.
 pub(crate) struct Hold {
@@ -20,11 +20,19 @@ impl Hold {
     }
 }
 
+/// A claim on a table's lake. Dropping it lets go.
+pub(crate) struct LakeHold {
+    pub snapshot: Option<SnapshotId>,
+    /// If the holder may be writing files, no file from this time on is an orphan.
+    pub writing_since_ms: Option<i64>,
+}
+
 /// Readers and retention both work under the lock around this, so each sees the other's decision.
 #[derive(Default)]
 pub(crate) struct Holds {
     floors: HashMap<BucketId, Offset>,
     holds: Vec<Weak<Hold>>,
+    lake: Vec<Weak<LakeHold>>,
 }
 
 impl Holds {
@@ -54,6 +62,23 @@ impl Holds {
         let hold = Arc::new(Hold { offsets, bucket_count });
         self.holds.push(Arc::downgrade(&hold));
         hold
+    }
+
+    pub fn hold_lake(
+        &mut self,
+        snapshot: Option<SnapshotId>,
+        writing_since_ms: Option<i64>,
+    ) -> Arc<LakeHold> {
+        if self.lake.len() == self.lake.capacity() {
+            self.lake.retain(|hold| hold.strong_count() > 0);
+        }
+        let hold = Arc::new(LakeHold { snapshot, writing_since_ms });
+        self.lake.push(Arc::downgrade(&hold));
+        hold
+    }
+
+    pub fn of_lake(&self) -> impl Iterator<Item = Arc<LakeHold>> {
+        self.lake.iter().filter_map(Weak::upgrade)
     }
 
     /// Lowers each bucket's limit to the first offset that is held there.

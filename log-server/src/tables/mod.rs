@@ -5,12 +5,12 @@ mod layout;
 mod producers;
 mod senders;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-pub(crate) use holds::{Hold, Holds};
+pub(crate) use holds::{Hold, Holds, LakeHold};
 pub(crate) use layout::Layout;
 use lough_common::partition::{Dropped, PartitionDrop};
 use lough_common::wire::LogPosition;
@@ -84,6 +84,8 @@ pub(crate) struct OpenTable {
     pub written_bytes: AtomicU64,
     /// What that was when a topic's tiering was turned on, if that has happened since the start.
     pub untiered_bytes: AtomicU64,
+    /// Why each task on its lake last failed, for as long as it does.
+    pub troubles: Mutex<BTreeMap<String, String>>,
     pub counters: Counters,
     dropped: AtomicBool,
 }
@@ -138,16 +140,18 @@ impl OpenTable {
         tokio::time::timeout(patience, lock).await.map_err(busy)
     }
 
+    /// The table is gone for good. One that can be restored is only out of the catalog.
     pub fn mark_dropped(&self) {
         self.dropped.store(true, Ordering::Release);
         self.changed.notify_waiters();
     }
 
     pub fn check_not_dropped(&self) -> Result<()> {
-        if self.dropped.load(Ordering::Acquire) {
-            return Err(Error::not_found(format!("the table {} has been dropped", self.name)));
-        }
-        Ok(())
+        if self.dropped.load(Ordering::Acquire) { Err(self.dropped()) } else { Ok(()) }
+    }
+
+    pub fn dropped(&self) -> Error {
+        Error::not_found(format!("the table {} has been dropped", self.name))
     }
 }
 
@@ -226,6 +230,7 @@ impl Tables {
             holds: Mutex::default(),
             written_bytes: AtomicU64::new(0),
             untiered_bytes: AtomicU64::new(0),
+            troubles: Mutex::default(),
             counters: Counters {
                 written_rows: counter(WRITTEN_ROWS),
                 written_bytes: counter(WRITTEN_BYTES),

@@ -137,6 +137,12 @@ fn a_query_larger_than_memory_spills_or_says_what_to_do() {
     assert_eq!(answer_with(resources.clone(), &sorted).unwrap(), "500000,106");
     let collected = format!("SELECT cardinality(array_agg(text)) FROM {wide}");
     assert!(answer_with(resources, &collected).unwrap_err().contains("needs more memory"));
+
+    // A join's sorts, two on each core, need more room than one sort does.
+    let resources = crate::engine::resources(folder.path().into(), 64 << 20).unwrap();
+    let joined =
+        format!("SELECT count(*), max(length(a.text || b.text)) FROM {wide} a JOIN {wide} b USING (value)");
+    assert_eq!(answer_with(resources, &joined).unwrap(), "500000,212");
 }
 
 #[test]

@@ -43,9 +43,15 @@ impl Call {
         }
     }
 
-    pub(super) async fn drop_table(&self, name: &TableReference, if_exists: bool) -> Result<String> {
+    pub(super) async fn drop_table(
+        &self,
+        name: &TableReference,
+        if_exists: bool,
+        purge: bool,
+    ) -> Result<String> {
         let name = self.catalog.name(name)?;
-        match self.catalog.client.drop_table(&name).await {
+        let client = &self.catalog.client;
+        match if purge { client.purge_table(&name).await } else { client.drop_table(&name).await } {
             Ok(()) => Ok(format!("table {name} dropped")),
             Err(error) if if_exists && error.kind() == ErrorKind::NotFound => {
                 Ok(format!("table {name} does not exist"))

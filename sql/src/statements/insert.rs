@@ -3,47 +3,54 @@
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat, take};
 use datafusion::common::ScalarValue;
-use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
 use futures::TryStreamExt;
 use lough_client::Transaction;
-use lough_common::Field;
+use lough_common::{Field, Table};
 
 use super::assign::assign;
 use super::partitions::{partition_fields, partition_values};
 use super::{Call, counted, written_columns};
 use crate::failure::{Failure, Result};
 use crate::planning::Planner;
-use crate::syntax::Insert;
+use crate::syntax::{Insert, Reads};
 
 /// Rows of `VALUES` that are evaluated between two chances to cancel the statement.
 const VALUES_PER_WRITE: usize = 4096;
+const VALUE_BYTES_PER_WRITE: usize = 16 << 20;
 
 impl Call {
-    pub(super) async fn insert(&self, insert: Insert, reads: Vec<TableReference>) -> Result<String> {
+    pub(super) async fn insert(&self, insert: Insert, reads: Reads) -> Result<String> {
         let Insert { table, partition, columns, mut source } = insert;
         let table = self.catalog.table(&self.catalog.name(&table)?).await?;
-        let planner = Planner::new(&self.state, self.catalog.open(reads, Some(&table)).await);
+        let mut planner = self.planner(reads, Some(&table)).await?;
         partition_fields(&table, partition.iter().map(|(name, _)| name))?;
         let fixed = partition.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         let fixed = partition_values(&planner, &table, fixed).await?;
 
-        let all = table.schema.fields();
-        let fixed_names = || fixed.iter().map(|(field, _)| &field.name);
-        let fields: Vec<&Field> = match &columns[..] {
-            [] => all.iter().filter(|field| fixed_names().all(|name| *name != field.name)).collect(),
-            names => {
-                let written = written_columns(&table, names.iter().chain(fixed_names()))?;
-                written[..names.len()].iter().map(|&column| &all[column]).collect()
-            }
-        };
+        let fields =
+            given_fields(&table, &columns, &Vec::from_iter(fixed.iter().map(|(field, _)| &field.name)))?;
         let transaction = self.catalog.client.begin(&table).await?;
         let mut writer = Writer { transaction, fixed, count: 0 };
         if let Some(rows) = take_values(&mut source) {
-            let mut rows = rows.into_iter();
-            while rows.len() > 0 {
-                let part = rows.by_ref().take(VALUES_PER_WRITE).collect();
-                writer.write(evaluate(&planner, part, &fields).await?).await?;
+            let runs = self.bindings.as_ref().map_or(1, RecordBatch::num_rows);
+            let (mut part, mut bytes) = (Vec::new(), 0);
+            for (run, rows) in std::iter::repeat_n(rows, runs).enumerate() {
+                if let Some(bindings) = &self.bindings {
+                    planner.bind(bindings, run)?;
+                }
+                for row in rows {
+                    let values = evaluate(&planner, row, &fields).await?;
+                    bytes += ScalarValue::size_of_vec(&values);
+                    part.push(values);
+                    if part.len() == VALUES_PER_WRITE || bytes > VALUE_BYTES_PER_WRITE {
+                        bytes = 0;
+                        writer.write(batch_of(std::mem::take(&mut part), &fields)?).await?;
+                    }
+                }
+            }
+            if !part.is_empty() {
+                writer.write(batch_of(part, &fields)?).await?;
             }
         } else {
             let mut result = planner.run(planner.query(source)?.build()?).await?;
@@ -54,7 +61,7 @@ impl Call {
             }
         }
         writer.transaction.commit().await?;
-        Ok(format!("{} inserted", counted(writer.count, "row")))
+        self.output.changed(writer.count, "inserted").await
     }
 }
 
@@ -81,7 +88,7 @@ impl Writer<'_> {
 }
 
 /// The rows of a query that is `VALUES` and nothing more.
-fn take_values(query: &mut Query) -> Option<Vec<Vec<Expr>>> {
+pub(super) fn take_values(query: &mut Query) -> Option<Vec<Vec<Expr>>> {
     let bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
     match &mut *query.body {
         SetExpr::Values(values) if bare => Some(values.rows.drain(..).map(|row| row.content).collect()),
@@ -96,19 +103,38 @@ fn fit(rows: &RecordBatch, fields: &[&Field]) -> Result<RecordBatch> {
     named(fields, rows.columns().iter().zip(fields).map(|(column, field)| assign(column, field)))
 }
 
+/// The columns that each row gives a value for.
+pub(super) fn given_fields<'a>(
+    table: &'a Table,
+    named: &[String],
+    fixed: &[&String],
+) -> Result<Vec<&'a Field>> {
+    let all = table.schema.fields();
+    if named.is_empty() {
+        return Ok(all.iter().filter(|field| !fixed.contains(&&field.name)).collect());
+    }
+    let written = written_columns(table, named.iter().chain(fixed.iter().copied()))?;
+    Ok(written[..named.len()].iter().map(|&column| &all[column]).collect())
+}
+
+async fn evaluate(planner: &Planner, row: Vec<Expr>, fields: &[&Field]) -> Result<Vec<ScalarValue>> {
+    check_width(row.len(), fields)?;
+    let mut values = Vec::with_capacity(row.len());
+    for expression in row {
+        if matches!(&expression, Expr::Identifier(word) if word.value.eq_ignore_ascii_case("DEFAULT")) {
+            return Err(Failure::unsupported("DEFAULT", "write NULL"));
+        }
+        values.push(planner.value(expression).await?);
+    }
+    Ok(values)
+}
+
 /// Converts each value straight to its column's type. A plan for `VALUES` would first find one type
 /// for all the rows, and could lose digits on the way.
-async fn evaluate(planner: &Planner, rows: Vec<Vec<Expr>>, fields: &[&Field]) -> Result<RecordBatch> {
+fn batch_of(rows: Vec<Vec<ScalarValue>>, fields: &[&Field]) -> Result<RecordBatch> {
     let mut columns = vec![Vec::new(); fields.len()];
-    for row in rows {
-        check_width(row.len(), fields)?;
-        for (column, expression) in columns.iter_mut().zip(row) {
-            if matches!(&expression, Expr::Identifier(word) if word.value.eq_ignore_ascii_case("DEFAULT")) {
-                return Err(Failure::unsupported("DEFAULT", "write NULL"));
-            }
-            column.push(planner.value(expression).await?);
-        }
-    }
+    rows.into_iter()
+        .for_each(|row| columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value)));
     named(fields, columns.iter().zip(fields).map(|(values, field)| column_of(values, field)))
 }
 

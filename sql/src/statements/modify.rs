@@ -12,10 +12,10 @@ use lough_common::{Changes, RowKind, Table};
 
 use super::assign::assign;
 use super::moved_keys::MovedKeys;
-use super::{Call, counted, written_columns};
+use super::{Call, written_columns};
 use crate::failure::{Failure, Result};
 use crate::planning::Planner;
-use crate::syntax::Selection;
+use crate::syntax::{Reads, Selection};
 
 /// A column to write, and its new value if it gets one.
 type Written = (usize, Option<ast::Expr>);
@@ -25,7 +25,7 @@ impl Call {
         &self,
         rows: Selection,
         assignments: Vec<(String, ast::Expr)>,
-        reads: Vec<TableReference>,
+        reads: Reads,
     ) -> Result<String> {
         let table = self.keyed_table(&rows, "updated").await?;
         let mut columns: Vec<Written> =
@@ -35,14 +35,14 @@ impl Call {
             columns[column].1 = Some(value);
         }
         let count = self.write_back(&table, rows, columns, RowKind::UpdateAfter, reads).await?;
-        Ok(format!("{} updated", counted(count, "row")))
+        self.output.changed(count, "updated").await
     }
 
-    pub(super) async fn delete(&self, rows: Selection, reads: Vec<TableReference>) -> Result<String> {
+    pub(super) async fn delete(&self, rows: Selection, reads: Reads) -> Result<String> {
         let table = self.keyed_table(&rows, "deleted").await?;
         let key = table.schema.primary_key().iter().map(|&column| (column, None)).collect();
         let count = self.write_back(&table, rows, key, RowKind::Delete, reads).await?;
-        Ok(format!("{} deleted", counted(count, "row")))
+        self.output.changed(count, "deleted").await
     }
 
     async fn keyed_table(&self, rows: &Selection, verb: &str) -> Result<Arc<Table>> {
@@ -63,11 +63,11 @@ impl Call {
         rows: Selection,
         mut columns: Vec<Written>,
         kind: RowKind,
-        reads: Vec<TableReference>,
+        reads: Reads,
     ) -> Result<usize> {
         // Other writers are held back before the table is read, or a write in between would be undone.
         let mut transaction = self.catalog.client.begin_exclusive(table).await?;
-        let planner = Planner::new(&self.state, self.catalog.open(reads, Some(table)).await);
+        let planner = self.planner(reads, Some(table)).await?;
 
         // Where the key is set, the query also gives each row's old key, after the columns to write.
         let (key, width) = (table.schema.primary_key(), columns.len());

@@ -1,5 +1,6 @@
 //! Lists and drops the partitions that a statement names.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, Scalar};
@@ -13,17 +14,17 @@ use super::assign::assign;
 use super::{Call, counted, written_columns};
 use crate::failure::{Failure, Result};
 use crate::planning::Planner;
-use crate::syntax::PartitionSpec;
+use crate::syntax::{PartitionSpec, Reads};
 
 impl Call {
     pub(super) async fn show_partitions(
         &self,
         name: &TableReference,
         spec: PartitionSpec,
-        reads: Vec<TableReference>,
+        reads: Reads,
     ) -> Result<()> {
         let table = self.catalog.table(&self.catalog.name(name)?).await?;
-        let values = partition_values(&self.planner(reads).await, &table, spec).await?;
+        let values = partition_values(&self.planner(reads, None).await?, &table, spec).await?;
         let partitions = self.catalog.partitions(&table).await?;
         let names = partition_names(&filter_record_batch(&partitions, &matching(&partitions, &values)?)?)?;
         let mut names: Vec<String> = names.iter().flatten().map(String::from).collect();
@@ -101,10 +102,10 @@ pub async fn partition_values<'a>(
 }
 
 /// Which partitions have all these values. Here null equals null.
-fn matching(partitions: &RecordBatch, values: &[(&Field, ArrayRef)]) -> Result<BooleanArray> {
+pub fn matching(partitions: &RecordBatch, values: &[(impl Borrow<Field>, ArrayRef)]) -> Result<BooleanArray> {
     let mut matches = BooleanArray::from(vec![true; partitions.num_rows()]);
     for (field, value) in values {
-        let column = partitions.column(partitions.schema_ref().index_of(&field.name)?);
+        let column = partitions.column(partitions.schema_ref().index_of(&field.borrow().name)?);
         matches = and(&matches, &not_distinct(column, &Scalar::new(value))?)?;
     }
     Ok(matches)

@@ -1,18 +1,19 @@
 //! `CALL sys.…`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::{Int64Type, TimestampMillisecondType};
-use datafusion::common::{ScalarValue, TableReference};
+use arrow::datatypes::Int64Type;
+use datafusion::common::ScalarValue;
 use lough_client::Start;
 use lough_common::{DataType, Field, Table, TableName};
+use lough_tiering::Extent;
 
 use super::assign::assign;
+use super::given::{Given, time_ms};
 use super::{Call, counted};
 use crate::failure::{Failure, Result};
-use crate::syntax::{Arguments, Procedure, spec_of_text};
+use crate::syntax::{Arguments, Procedure, Reads, reference_of_text, spec_of_text};
 
 /// The arguments of `sys.expire_partitions`, and the options that they stand in for.
 const EXPIRY_OPTIONS: [(&str, &str); 4] = [
@@ -27,21 +28,20 @@ impl Call {
         &self,
         procedure: Procedure,
         arguments: Arguments,
-        reads: Vec<TableReference>,
+        reads: Reads,
     ) -> Result<String> {
-        let planner = self.planner(reads).await;
+        let planner = self.planner(reads, None).await?;
         let mut given = Given(Vec::new());
         for (name, value) in arguments {
             given.0.push((name, planner.value(value).await?));
         }
-        let table = self.named_table(&given.required_text("table")?).await?;
-        let name = &table.name;
+        let name = &self.catalog.name(&reference_of_text(&given.required_text("table")?))?;
+        let table = match procedure {
+            Procedure::RestoreTable => return self.restore_table(name, given).await,
+            Procedure::PurgeDroppedTable => return self.purge_dropped_table(name).await,
+            _ => self.catalog.table(name).await?,
+        };
         match procedure {
-            Procedure::Tier => Ok(match self.tiering.tier(name).await? {
-                Some(snapshot) => format!("{name} tiered to snapshot {snapshot}"),
-                None => format!("{name} has nothing to tier"),
-            }),
-            Procedure::Compact => self.compact(name, given).await,
             Procedure::Rescale => self.rescale(&table, given).await,
             Procedure::DropPartition => {
                 let spec = |argument| spec_of_text(&Given(vec![argument]).required_text("partition")?);
@@ -50,26 +50,16 @@ impl Call {
             }
             Procedure::ExpirePartitions => self.expire_partitions(name, given).await,
             Procedure::ResetConsumer => self.reset_consumer(&table, given).await,
+            Procedure::Compact => self.compact(&planner, &table, given).await,
+            Procedure::RewriteFileIndex => self.rewrite(&planner, &table, Extent::Indexes, given).await,
+            Procedure::CompactManifest => self.compact_manifest(name, given).await,
+            Procedure::ExpireSnapshots => self.expire_snapshots(name, given).await,
+            Procedure::RemoveOrphanFiles => self.remove_orphan_files(name, given).await,
+            _ => Ok(match self.tiering.tier(name).await? {
+                Some(snapshot) => format!("{name} tiered to snapshot {snapshot}"),
+                None => format!("{name} has nothing to tier"),
+            }),
         }
-    }
-
-    /// `text` is `database.table`, or a table of the current database.
-    async fn named_table(&self, text: &str) -> Result<Arc<Table>> {
-        let reference = match text.split_once('.') {
-            Some((database, table)) => TableReference::partial(database, table),
-            None => TableReference::bare(text),
-        };
-        self.catalog.table(&self.catalog.name(&reference)?).await
-    }
-
-    async fn compact(&self, name: &TableName, mut given: Given) -> Result<String> {
-        given.accept("order_strategy", "none");
-        given.accept("compact_strategy", "full");
-        given.finish("leave it out, to compact the whole table fully")?;
-        Ok(match self.tiering.compact(name).await? {
-            Some(snapshot) => format!("{name} compacted in snapshot {snapshot}"),
-            None => format!("{name} has nothing to compact"),
-        })
     }
 
     async fn rescale(&self, table: &Table, mut given: Given) -> Result<String> {
@@ -117,57 +107,8 @@ fn start_of(position: ScalarValue) -> Result<Start> {
         Some("snapshot") => Ok(Start::Snapshot),
         Some("earliest") => Ok(Start::Earliest),
         Some("latest") => Ok(Start::Latest),
-        _ => {
-            let time = assign(&position.to_array()?, &Field::new("position", DataType::TimestampLtz(3))).ok();
-            let time_ms =
-                time.and_then(|time| time.as_primitive::<TimestampMillisecondType>().iter().next()?);
-            time_ms
-                .map(Start::Time)
-                .ok_or_else(|| Failure::invalid(format!("'{position}' is not a position; {POSITIONS}")))
-        }
+        _ => time_ms(&position)
+            .map(Start::Time)
+            .map_err(|_| Failure::invalid(format!("'{position}' is not a position; {POSITIONS}"))),
     }
-}
-
-/// The values of the arguments that the procedure has yet to take.
-struct Given(Vec<(&'static str, ScalarValue)>);
-
-impl Given {
-    fn take(&mut self, name: &str) -> Option<ScalarValue> {
-        Some(self.0.remove(self.0.iter().position(|(given, _)| *given == name)?).1)
-    }
-
-    fn text(&mut self, name: &str) -> Result<Option<String>> {
-        let Some(value) = self.take(name).filter(|value| !is_placeholder(value)) else { return Ok(None) };
-        let text = value.try_as_str().flatten();
-        let text =
-            text.ok_or_else(|| Failure::invalid(format!("`{name}` is text; put {value} in single quotes")))?;
-        Ok(Some(text.into()))
-    }
-
-    fn required_text(&mut self, name: &str) -> Result<String> {
-        self.text(name)?.ok_or_else(|| Failure::invalid(format!("`{name}` is empty; give it a value")))
-    }
-
-    /// Takes an argument if it asks for what is done in any case.
-    fn accept(&mut self, name: &str, usual: &str) {
-        let is_usual = |value: &ScalarValue| {
-            value.try_as_str().flatten().is_some_and(|text| text.eq_ignore_ascii_case(usual))
-        };
-        self.0.retain(|(given, value)| *given != name || !is_usual(value));
-    }
-
-    /// Refuses any argument that is left.
-    fn finish(self, remedy: &str) -> Result<()> {
-        match self.0.iter().find(|(_, value)| !is_placeholder(value)) {
-            Some((name, value)) => {
-                Err(Failure::unsupported(format!("the argument {name} => '{value}'"), remedy))
-            }
-            None => Ok(()),
-        }
-    }
-}
-
-/// A call by position skips an argument with `''` or `NULL`.
-fn is_placeholder(value: &ScalarValue) -> bool {
-    value.is_null() || value.try_as_str() == Some(Some(""))
 }

@@ -16,6 +16,12 @@ pub enum Procedure {
     DropPartition,
     ExpirePartitions,
     ResetConsumer,
+    ExpireSnapshots,
+    RemoveOrphanFiles,
+    CompactManifest,
+    RewriteFileIndex,
+    RestoreTable,
+    PurgeDroppedTable,
 }
 
 /// Each argument, under its parameter's name.
@@ -31,8 +37,8 @@ struct Signature {
     example: &'static str,
 }
 
-const SIGNATURES: [Signature; 6] = [
-    Signature { name: "tier", procedure: Procedure::Tier, parameters: &["table"], required: 1, example: "" },
+const SIGNATURES: [Signature; 12] = [
+    Signature::of_table("tier", Procedure::Tier, &["table"]),
     Signature {
         name: "compact",
         procedure: Procedure::Compact,
@@ -85,6 +91,20 @@ const SIGNATURES: [Signature; 6] = [
         required: 2,
         example: ", 'GROUP', 'earliest'",
     },
+    Signature::of_table(
+        "expire_snapshots",
+        Procedure::ExpireSnapshots,
+        &["table", "retain_max", "retain_min", "older_than", "max_deletes", "options"],
+    ),
+    Signature::of_table(
+        "remove_orphan_files",
+        Procedure::RemoveOrphanFiles,
+        &["table", "older_than", "dry_run", "parallelism", "mode"],
+    ),
+    Signature::of_table("compact_manifest", Procedure::CompactManifest, &["table", "options"]),
+    Signature::of_table("rewrite_file_index", Procedure::RewriteFileIndex, &["table", "partitions"]),
+    Signature::of_table("restore_table", Procedure::RestoreTable, &["table", "table_id"]),
+    Signature::of_table("purge_dropped_table", Procedure::PurgeDroppedTable, &["table"]),
 ];
 
 /// Other names that Paimon's procedures for Flink and for Spark have for a parameter.
@@ -119,6 +139,11 @@ pub fn parse(parser: &mut Parser, walk: &mut Walk) -> Result<Statement> {
 }
 
 impl Signature {
+    /// Of a procedure that needs only its table.
+    const fn of_table(name: &'static str, procedure: Procedure, parameters: &'static [&'static str]) -> Self {
+        Self { name, procedure, parameters, required: 1, example: "" }
+    }
+
     fn bind(&self, given: Vec<(Option<String>, Expr)>) -> Result<Arguments> {
         let mut arguments = Arguments::new();
         let mut by_position = true;

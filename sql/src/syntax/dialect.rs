@@ -57,6 +57,7 @@ impl Dialect for Flink {
         supports_select_wildcard_replace,
         supports_string_escape_constant,
         supports_struct_literal,
+        supports_table_versioning,
         supports_unicode_string_literal,
         supports_values_as_table_factor,
         supports_window_clause_named_window_reference,

@@ -11,6 +11,7 @@ mod column_names;
 mod create_table;
 mod dialect;
 mod partition;
+mod reads;
 mod statement;
 mod tokens;
 mod tree;
@@ -30,7 +31,8 @@ pub use call::{Arguments, Procedure};
 pub use changes::{Insert, Selection};
 pub use create_table::spell_create_table;
 pub use partition::{PartitionSpec, spec_of_text};
-pub use tokens::is_complete;
+pub use reads::{Read, Reads, When, reference_of_text};
+pub use tokens::{is_complete, parameter_count};
 pub use tree::has_nanoseconds;
 
 use crate::failure::Result;
@@ -40,7 +42,7 @@ use crate::limits::Depth;
 #[derive(Debug)]
 pub struct Parsed {
     pub statement: Statement,
-    pub reads: Vec<TableReference>,
+    pub reads: Reads,
 }
 
 #[derive(Debug)]
@@ -51,7 +53,7 @@ pub enum Statement {
     CreateTable { name: TableReference, definition: TableDefinition, if_not_exists: bool },
     AlterTable { name: TableReference, if_exists: bool, changes: Vec<Change> },
     DropPartitions { name: TableReference, if_exists: bool, specs: Vec<PartitionSpec>, if_present: bool },
-    DropTable { name: TableReference, if_exists: bool },
+    DropTable { name: TableReference, if_exists: bool, purge: bool },
     ShowDatabases { like: Option<Pattern> },
     ShowTables { database: Option<String>, like: Option<Pattern> },
     ShowCreateTable { name: TableReference },
@@ -92,7 +94,7 @@ pub fn parse_statements(text: &str) -> Result<Vec<Parsed>> {
         if !parser.consume_token(&Token::SemiColon) {
             expect_end(&parser, "the end of the statement")?;
         }
-        statements.push(Parsed { statement, reads: walk.into_tables() });
+        statements.push(Parsed { statement, reads: walk.into_reads() });
     }
 }
 

@@ -109,7 +109,8 @@ fn drop(parser: &mut Parser) -> Result<Statement> {
     let table = acts_on_table(parser, "DROP")?;
     let if_exists = parser.parse_keywords(&[Keyword::IF, Keyword::EXISTS]);
     if table {
-        return Ok(Statement::DropTable { name: table_name(parser)?, if_exists });
+        let name = table_name(parser)?;
+        return Ok(Statement::DropTable { name, if_exists, purge: parser.parse_keyword(Keyword::PURGE) });
     }
     let name = tokens::name(parser)?;
     let cascade =

@@ -32,12 +32,36 @@ pub fn parser(text: &str, depth: Depth) -> Result<Parser<'static>> {
         )));
     }
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let tokens = Tokenizer::new(&Flink, text).tokenize_with_location().map_err(ParserError::from)?;
+    let mut tokens = Tokenizer::new(&Flink, text).tokenize_with_location().map_err(ParserError::from)?;
+    for (number, mark) in (1..).zip(tokens.iter_mut().filter(|it| is_question_mark(&it.token))) {
+        mark.token = Token::Placeholder(format!("${number}"));
+    }
     for statement in tokens.split(|token| token.token == Token::SemiColon) {
         check_statement(statement, depth)?;
     }
     // A bracket takes the parser up to four levels down; `NOT` and `CASE` nest without any.
     Ok(Parser::new(&Flink).with_recursion_limit(4 * depth.brackets + 8).with_tokens_with_locations(tokens))
+}
+
+/// How many values the text takes: as many as it has `?`, or as its highest `$n` says.
+pub fn parameter_count(text: &str) -> Result<usize> {
+    let tokens = Tokenizer::new(&Flink, text).tokenize().map_err(ParserError::from)?;
+    let number = |token: &Token| {
+        if let Token::Placeholder(name) = token { name.strip_prefix('$')?.parse::<u16>().ok() } else { None }
+    };
+    match (
+        tokens.iter().filter(|token| is_question_mark(token)).count(),
+        tokens.iter().filter_map(number).max(),
+    ) {
+        (1.., Some(_)) => {
+            Err(Failure::invalid("a statement has both ? and $1 for its parameters; keep to one"))
+        }
+        (marks, highest) => Ok(highest.map_or(marks, usize::from)),
+    }
+}
+
+fn is_question_mark(token: &Token) -> bool {
+    matches!(token, Token::Placeholder(name) if name == "?")
 }
 
 /// The parser builds chains such as `1 + 1 + ...` in a loop, so its own recursion limit does not

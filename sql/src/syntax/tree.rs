@@ -2,7 +2,6 @@
 //! clauses that DataFusion would ignore, rewrites what DataFusion would read otherwise than Flink, and
 //! notes the tables.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
@@ -10,8 +9,10 @@ use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, DataType, ExactNumberInfo, Expr, LimitClause, ObjectName, Query,
     Select, TableFactor, TypedString, Value, VisitMut, VisitorMut,
 };
+use lough_common::CATALOG;
 
 use super::column_names::{name_repeats, name_results};
+use super::reads::{self, Reads, When};
 use crate::failure::{Failure, Result, refuse_clauses};
 use crate::limits::{self, Depth};
 
@@ -20,12 +21,12 @@ pub struct Walk {
     limit: Depth,
     depth: usize,
     plan_parts: usize,
-    tables: BTreeSet<TableReference>,
+    reads: Reads,
 }
 
 impl Walk {
     pub fn new(limit: Depth) -> Self {
-        Self { limit, depth: 0, plan_parts: 0, tables: BTreeSet::new() }
+        Self { limit, depth: 0, plan_parts: 0, reads: Reads::new() }
     }
 
     pub fn check(&mut self, tree: &mut impl VisitMut) -> Result<()> {
@@ -41,9 +42,8 @@ impl Walk {
         visit(query, &mut Respell)
     }
 
-    /// The names that follow `FROM` and `JOIN`. Some may be of common table expressions.
-    pub fn into_tables(self) -> Vec<TableReference> {
-        self.tables.into_iter().collect()
+    pub fn into_reads(self) -> Reads {
+        self.reads
     }
 
     fn count_plan_part(&mut self) -> Result<()> {
@@ -68,31 +68,26 @@ impl Walk {
         self.count_plan_part()
     }
 
-    fn table(&mut self, table: &TableFactor) -> Result<()> {
+    fn table(&mut self, table: &mut TableFactor) -> Result<()> {
         match table {
-            TableFactor::Table {
-                name,
-                args,
-                with_hints,
-                version,
-                with_ordinality,
-                partitions,
-                sample,
-                ..
-            } => {
+            TableFactor::Table { with_hints, with_ordinality, partitions, sample, .. } => {
                 refuse_clauses(&[
                     ("a table hint", !with_hints.is_empty()),
-                    ("time travel", version.is_some()),
                     ("WITH ORDINALITY", *with_ordinality),
                     ("PARTITION", !partitions.is_empty()),
                     ("TABLESAMPLE", sample.is_some()),
                 ])?;
-                if args.is_none() {
-                    self.tables.insert(table_reference(name)?);
-                }
             }
             TableFactor::Derived { sample, .. } => refuse_clauses(&[("TABLESAMPLE", sample.is_some())])?,
             _ => {}
+        }
+        if let Some(mut read) = reads::take(table, self.reads.len())? {
+            match &mut read.when {
+                When::Now => {}
+                When::Version(moment) | When::Time(moment) => self.check(moment)?,
+                When::Between(moments) => moments.iter_mut().try_for_each(|moment| self.check(moment))?,
+            }
+            self.reads.push(read);
         }
         self.count_plan_part()
     }
@@ -176,7 +171,9 @@ pub fn table_reference(name: &ObjectName) -> Result<TableReference> {
     let parts = name.0.iter().map(|part| part.as_ident().map(|name| name.value.as_str()));
     match parts.collect::<Option<Vec<_>>>().as_deref() {
         Some(&[table]) => Ok(TableReference::bare(table)),
-        Some(&[database, table]) => Ok(TableReference::partial(database, table)),
+        Some(&[database, table] | &[CATALOG, database, table]) => {
+            Ok(TableReference::partial(database, table))
+        }
         _ => Err(Failure::invalid(format!("{name} is not a table's name; write DATABASE.TABLE"))),
     }
 }

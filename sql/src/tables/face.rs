@@ -1,6 +1,7 @@
 //! What the `$suffix` of a table's name stands for.
 
 use lough_common::Error;
+use lough_tiering::Moment;
 
 use super::changelog::Form;
 use super::listings::Listing;
@@ -10,13 +11,23 @@ use crate::failure::Result;
 /// statement the lake is never ahead of the union, and the changelog ends where the union does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Face {
+    Past(Past),
     Lake,
     Listing(Listing),
     Union,
     Log(Form),
 }
 
-const SUFFIXES: [(&str, Face); 10] = [
+/// What time travel reads of a lake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Past {
+    At(Moment),
+    Between(Moment, Moment),
+    /// For their columns alone.
+    NoChanges,
+}
+
+const SUFFIXES: [(&str, Face); 12] = [
     ("lake", Face::Lake),
     ("changelog", Face::Log(Form::Changelog)),
     ("audit_log", Face::Log(Form::AuditLog)),
@@ -24,6 +35,8 @@ const SUFFIXES: [(&str, Face); 10] = [
     ("partitions", Face::Listing(Listing::Partitions)),
     ("buckets", Face::Listing(Listing::Buckets)),
     ("files", Face::Listing(Listing::Files)),
+    ("snapshots", Face::Listing(Listing::Snapshots)),
+    ("manifests", Face::Listing(Listing::Manifests)),
     ("options", Face::Listing(Listing::Options)),
     ("schemas", Face::Listing(Listing::Schemas)),
     ("consumers", Face::Listing(Listing::Consumers)),

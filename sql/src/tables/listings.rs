@@ -1,18 +1,22 @@
 //! The system tables that describe a table. Their columns have Paimon's names.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray,
 };
 use arrow::datatypes::{Int32Type, Int64Type, TimestampMillisecondType};
+use datafusion::catalog::{MemTable, TableProvider};
+use futures::FutureExt;
 use lough_client::group::GroupStatus;
-use lough_common::{Field, Schema, SchemaId, Table};
-use lough_tiering::{TableRead, partition_names};
+use lough_common::{Field, Schema, SchemaId, SnapshotId, Table};
+use lough_tiering::{History, TableRead, partition_names};
 use serde_json::{Value, json};
 
 use super::Catalog;
+use super::numbered::Numbered;
 use crate::failure::{Failure, Result};
 
 /// The most text that `$schemas` builds. A wide table that is often altered could need gigabytes.
@@ -23,26 +27,50 @@ pub enum Listing {
     Partitions,
     Buckets,
     Files,
+    Snapshots,
+    Manifests,
     Options,
     Schemas,
     Consumers,
 }
 
 impl Catalog {
-    pub(super) async fn listing(&self, listing: Listing, table: &Arc<Table>) -> Result<RecordBatch> {
+    pub(super) async fn listing(
+        &self,
+        listing: Listing,
+        table: &Arc<Table>,
+    ) -> Result<Arc<dyn TableProvider>> {
         let read = || TableRead::union(&self.client, &self.warehouse, table);
-        match listing {
-            Listing::Partitions => partitions(table, &read().await?).await,
-            Listing::Buckets => buckets(&read().await?.files()?),
-            Listing::Files => Ok(read().await?.files()?),
+        let history = || History::open(&self.client, &self.warehouse, table);
+        in_memory(match listing {
+            Listing::Partitions => partitions(table, &read().await?).await?,
+            Listing::Buckets => buckets(&read().await?.files()?)?,
+            Listing::Files => read().await?.files()?,
+            Listing::Manifests => history().await?.manifests().await?,
             Listing::Options => {
                 let options = table.options.given();
-                batch([("key", texts(options.keys())), ("value", texts(options.values()))])
+                batch([("key", texts(options.keys())), ("value", texts(options.values()))])?
             }
-            Listing::Schemas => schemas(table),
-            Listing::Consumers => consumers(&self.client.consumers(table).await?),
-        }
+            Listing::Consumers => consumers(&self.client.consumers(table).await?)?,
+            Listing::Schemas => {
+                let (ids, table) = (0..=table.schema.id().0.into(), table.clone());
+                return Numbered::open(ids, move |ids| ready(schemas(&table, &ids)).boxed()).await;
+            }
+            Listing::Snapshots => {
+                let history = history().await?;
+                return Numbered::open(history.ids(), move |ids| {
+                    let history = history.clone();
+                    async move { Ok(history.snapshots(ids.into_iter().map(SnapshotId).collect()).await?) }
+                        .boxed()
+                })
+                .await;
+            }
+        })
     }
+}
+
+pub(super) fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
 }
 
 /// What some of the lake's files add up to.
@@ -111,8 +139,8 @@ fn total_columns<K>(groups: &BTreeMap<K, Totals>) -> [(&'static str, ArrayRef); 
     ]
 }
 
-fn schemas(table: &Table) -> Result<RecordBatch> {
-    let ids = || (0..=table.schema.id().0).map(SchemaId);
+fn schemas(table: &Table, ids: &[u64]) -> Result<RecordBatch> {
+    let ids = || ids.iter().map(|&id| SchemaId(id as u32));
     let field = |field: &Field| {
         let data_type = format!("{}{}", field.data_type, if field.nullable { "" } else { " NOT NULL" });
         let mut described = json!({ "id": field.id.0, "name": field.name, "type": data_type });
@@ -130,7 +158,7 @@ fn schemas(table: &Table) -> Result<RecordBatch> {
         if bytes > SCHEMAS_BYTES {
             let (name, most) = (&table.name, SCHEMAS_BYTES >> 20);
             return Err(Failure::invalid(format!(
-                "the versions of {name} take over {most} MiB to list; DESCRIBE gives the newest"
+                "the versions of {name} take over {most} MiB to list; filter by schema_id"
             )));
         }
         fields.push(described);
@@ -161,15 +189,15 @@ fn consumers(groups: &[GroupStatus]) -> Result<RecordBatch> {
     ])
 }
 
-fn texts(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
+pub(super) fn texts(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(values.into_iter().map(Some).collect::<StringArray>())
 }
 
-fn numbers(values: impl Iterator<Item = i64>) -> ArrayRef {
+pub(super) fn numbers(values: impl Iterator<Item = i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(values))
 }
 
-fn batch(columns: impl IntoIterator<Item = (&'static str, ArrayRef)>) -> Result<RecordBatch> {
+pub(super) fn batch(columns: impl IntoIterator<Item = (&'static str, ArrayRef)>) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(
         columns.into_iter().map(|(name, values)| (name, values, true)),
     )?)

@@ -2,17 +2,22 @@
 
 mod binlog;
 mod changelog;
+mod exec;
 mod face;
 mod keys;
 mod listings;
 mod lookup;
+mod numbered;
+mod predicate;
 mod pruning;
 mod scan;
 mod sources;
+mod system;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use datafusion::common::TableReference;
 use lough_client::Client;
 use lough_common::{Error, ErrorKind, Field, Table, TableName};
@@ -20,6 +25,7 @@ use lough_tiering::{TableRead, Warehouse};
 
 use crate::failure::{Failure, Result};
 use face::Face;
+pub use face::Past;
 pub use scan::allow_lookups;
 pub use sources::Sources;
 
@@ -29,6 +35,13 @@ pub struct Description {
     pub fields: Vec<Field>,
     pub primary_key: Vec<usize>,
     pub partition_key: Vec<usize>,
+}
+
+impl Description {
+    fn of(schema: &Schema) -> Result<Self> {
+        let fields = schema.fields().iter().map(|field| Field::from_arrow(field));
+        Ok(Self { fields: fields.collect::<Result<_, _>>()?, ..Self::default() })
+    }
 }
 
 /// The node's databases and tables, as one call sees them.
@@ -79,20 +92,19 @@ impl Catalog {
     }
 
     pub async fn describe(&self, reference: &TableReference) -> Result<Description> {
+        if let Some(system) = self.system_table(reference).await? {
+            return Description::of(&system.schema());
+        }
         let (name, face) = self.name_and_face(reference)?;
         let table = self.table(&name).await?;
         Ok(match face {
-            Face::Union | Face::Lake => Description {
+            Face::Union | Face::Lake | Face::Past(_) => Description {
                 fields: table.schema.fields().to_vec(),
                 primary_key: table.schema.primary_key().to_vec(),
                 partition_key: table.partition_key.clone(),
             },
             Face::Log(form) => Description { fields: form.fields(&table), ..Description::default() },
-            Face::Listing(listing) => {
-                let schema = self.listing(listing, &table).await?.schema();
-                let fields = schema.fields().iter().map(|field| Field::from_arrow(field));
-                Description { fields: fields.collect::<Result<_, _>>()?, ..Description::default() }
-            }
+            Face::Listing(listing) => Description::of(&self.listing(listing, &table).await?.schema())?,
         })
     }
 

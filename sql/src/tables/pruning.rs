@@ -1,15 +1,17 @@
-//! Which partitions and buckets can hold the rows that a query's filters let through.
+//! Which partitions, buckets and files can hold the rows that a query's filters let through.
 
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use lough_common::Table;
-use lough_tiering::TableRead;
+use lough_tiering::{PartitionFilter, Predicate, TableRead};
 
 use super::keys;
+use super::predicate::implied_by;
 use crate::failure::Result;
 use crate::planning::needs_query;
 
@@ -34,21 +36,33 @@ pub fn prune(
     filters: &[Expr],
     session: &dyn Session,
 ) -> Result<TableRead> {
+    for keep in tests_of(table.schema.project(&table.partition_key)?.arrow(), filters, session)? {
+        read = read.retain_partitions(keep)?;
+    }
     if let Some(keys) = bucket_keys(table, filters)? {
         read = read.retain_bucket_keys(&keys)?;
     }
-    let columns = DFSchema::try_from(table.schema.project(&table.partition_key)?.arrow().clone())?;
-    for condition in filters.iter().filter_map(|filter| implied(filter, &columns)) {
+    Ok(read.retain_rows(Predicate::all(filters.iter().map(|filter| implied_by(filter, &table.schema))))?)
+}
+
+/// Tests of rows that have only these columns. Each is passed wherever every filter is.
+pub fn tests_of(
+    columns: &SchemaRef,
+    filters: &[Expr],
+    session: &dyn Session,
+) -> Result<Vec<PartitionFilter>> {
+    let columns = DFSchema::try_from(columns.clone())?;
+    let test = |condition| -> Result<PartitionFilter> {
         let condition = session.create_physical_expr(condition, &columns)?;
-        read = read.retain_partitions(Arc::new(move |partitions: &RecordBatch| {
-            let count = partitions.num_rows();
-            let verdicts = condition.evaluate(partitions).and_then(|verdicts| verdicts.into_array(count));
-            // The condition may fail on a partition whose rows would never reach it. The rows decide then.
+        Ok(Arc::new(move |rows: &RecordBatch| {
+            let count = rows.num_rows();
+            let verdicts = condition.evaluate(rows).and_then(|verdicts| verdicts.into_array(count));
+            // The condition may fail on values whose rows would never reach it. The rows decide then.
             let verdicts = verdicts.ok().and_then(|verdicts| verdicts.as_boolean_opt().cloned());
             Ok(verdicts.unwrap_or_else(|| BooleanArray::from(vec![true; count])))
-        }))?;
-    }
-    Ok(read)
+        }))
+    };
+    filters.iter().filter_map(|filter| implied(filter, &columns)).map(test).collect()
 }
 
 /// A condition on these columns alone that holds wherever the filter does.

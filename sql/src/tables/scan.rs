@@ -6,28 +6,26 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use lough_client::Client;
-use lough_common::{Error, Field, Table};
-use lough_tiering::{TableRead, Warehouse};
+use lough_common::{DataType, Error, Field, Table};
+use lough_tiering::{ChangeSplit, TableRead, Warehouse};
 use tokio::sync::OnceCell;
 
 use super::changelog::{Changelog, Form};
+use super::exec::{ScanExec, Wanted};
 use super::lookup::Lookup;
-use super::pruning;
+use super::{predicate, pruning};
 use crate::failure::Failure;
 
 pub type Rows = BoxStream<'static, lough_common::Result<RecordBatch>>;
@@ -41,6 +39,9 @@ pub enum Origin {
     /// Lake and log, from the moment when they are first needed.
     Union(Warehouse, OnceCell<TableRead>),
     Lake(TableRead),
+    /// A snapshot, with the columns that it had.
+    Past(TableRead),
+    Changes(Vec<ChangeSplit>),
     Log(Changelog),
 }
 
@@ -82,9 +83,16 @@ impl Scan {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, Failure> {
         let Self { client, table, .. } = self;
-        let splits = |read: &TableRead| -> Result<Vec<Part>, Failure> {
-            let splits = pruning::prune(read.clone(), table, filters, session)?.splits().into_iter();
-            Ok(splits.map(|split| Arc::new(move |columns: &[usize]| split.read(columns)) as Part).collect())
+        let mut counts = None;
+        let mut splits = |read: &TableRead| -> Result<Vec<(u64, Part)>, Failure> {
+            let (read, counted) = read.clone().counted();
+            counts = Some(counted);
+            let splits = pruning::prune(read, table, filters, session)?.splits().into_iter();
+            Ok(splits
+                .map(|split| {
+                    (split.estimated_rows(), Arc::new(move |columns: &[usize]| split.read(columns)) as Part)
+                })
+                .collect())
         };
         let parts = match &self.origin {
             Origin::Union(warehouse, read) => {
@@ -96,26 +104,31 @@ impl Scan {
                 }
                 splits(read.get_or_try_init(|| TableRead::union(client, warehouse, table)).await?)?
             }
-            Origin::Lake(read) => splits(read)?,
-            Origin::Log(log) => log.parts(pruning::bucket_keys(table, filters)?)?,
+            Origin::Lake(read) | Origin::Past(read) => splits(read)?,
+            Origin::Log(log) => {
+                log.parts(pruning::bucket_keys(table, filters)?)?.into_iter().map(|part| (0, part)).collect()
+            }
+            Origin::Changes(splits) => {
+                splits.iter().map(|split| (0, changes(split.clone(), self.schema()))).collect()
+            }
         };
-
-        let schema = Arc::new(self.schema().project(columns)?);
-        let count = parts.len().clamp(1, session.config().target_partitions());
-        let empty = || Partition { parts: Vec::new(), columns: columns.clone(), schema: schema.clone() };
-        let mut partitions: Vec<_> = std::iter::repeat_with(empty).take(count).collect();
-        for (position, part) in parts.into_iter().enumerate() {
-            partitions[position % count].parts.push(part);
-        }
-        let partitions = partitions.into_iter().map(|partition| Arc::new(partition) as _).collect();
-        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
+        let wanted = Wanted {
+            table: table.name.clone(),
+            columns: columns.clone(),
+            schema: Arc::new(self.schema().project(columns)?),
+            limit,
+        };
+        Ok(Arc::new(ScanExec::new(wanted, parts, session.config().target_partitions(), counts)))
     }
 
     /// The statement was planned before its rows were fixed. Rows that were written in between lack a
     /// column that was dropped by then, and may not fit one that was widened.
     async fn check_unaltered(&self, columns: &[usize]) -> Result<(), Failure> {
-        let stored =
-            if let Origin::Log(_) = self.origin { Changelog::stored(columns) } else { columns.to_vec() };
+        let stored = match self.origin {
+            Origin::Past(_) | Origin::Changes(_) => return Ok(()),
+            Origin::Log(_) => Changelog::stored(columns),
+            _ => columns.to_vec(),
+        };
         let (planned, now) = (&self.table, self.client.table(&self.table.name).await?);
         let is_kept = |old: &Field| {
             let same = |new: &Field| {
@@ -139,6 +152,11 @@ impl TableProvider for Scan {
     fn schema(&self) -> SchemaRef {
         match &self.origin {
             Origin::Log(log) => log.schema.clone(),
+            Origin::Changes(_) => {
+                let fields =
+                    [&[Field::new("_op", DataType::String).not_null()], self.table.schema.fields()].concat();
+                Arc::new(Schema::new(Vec::from_iter(fields.iter().map(Field::to_arrow))))
+            }
             _ => self.table.schema.all().arrow().clone(),
         }
     }
@@ -147,11 +165,17 @@ impl TableProvider for Scan {
         TableType::Base
     }
 
-    /// Filters here only pick keys, partitions and buckets. DataFusion applies each of them again to the
-    /// merged rows, since one applied before the merge could uncover a row's older version.
+    /// Filters here only skip what cannot pass. DataFusion applies each of them again to the merged rows.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let holds_arrays = matches!(&self.origin, Origin::Log(log) if log.form == Form::Binlog);
-        let support = |filter: &&Expr| match !holds_arrays && pruning::may_narrow(&self.table, filter) {
+        let may_narrow = |filter: &Expr| match &self.origin {
+            Origin::Changes(_) => false,
+            Origin::Log(log) => log.form != Form::Binlog && pruning::may_narrow(&self.table, filter),
+            _ => {
+                pruning::may_narrow(&self.table, filter)
+                    || !predicate::implied_by(filter, &self.table.schema).is_any()
+            }
+        };
+        let support = |filter: &&Expr| match may_narrow(filter) {
             true => TableProviderFilterPushDown::Inexact,
             false => TableProviderFilterPushDown::Unsupported,
         };
@@ -178,30 +202,15 @@ impl fmt::Debug for Scan {
     }
 }
 
-/// Parts that are read one after another, so that a scan's memory does not grow with their number.
-struct Partition {
-    parts: Vec<Part>,
-    columns: Arc<[usize]>,
-    schema: SchemaRef,
-}
-
-impl PartitionStream for Partition {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let columns = self.columns.clone();
-        let rows = stream::iter(self.parts.clone()).flat_map(move |part| part(&columns));
-        Box::pin(RecordBatchStreamAdapter::new(
-            self.schema.clone(),
-            rows.map_err(|error| Failure(error).into()),
-        ))
-    }
-}
-
-impl fmt::Debug for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Partition of {} parts", self.parts.len())
-    }
+/// Changes with `_op` before the table's columns.
+fn changes(split: ChangeSplit, schema: SchemaRef) -> Part {
+    Arc::new(move |columns| {
+        let (schema, columns) = (schema.clone(), columns.to_vec());
+        let rows = split.read().map(move |changes| {
+            let changes = changes?;
+            let all = [&[Arc::new(changes.symbols()) as ArrayRef], changes.rows().columns()].concat();
+            Ok(RecordBatch::try_new(schema.clone(), all)?.project(&columns)?)
+        });
+        rows.boxed()
+    })
 }

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::TableSource;
 use lough_common::{Offset, Table, TableName};
-use lough_tiering::TableRead;
+use lough_tiering::{History, TableRead};
 use tokio::sync::OnceCell;
 
 use super::Catalog;
 use super::changelog::Changelog;
-use super::face::Face;
+use super::face::{Face, Past};
 use super::scan::{Origin, Scan};
 use crate::failure::{Failure, Result};
 
@@ -41,16 +41,31 @@ struct Shared {
 
 impl Catalog {
     /// Opens each table once, however many times and in whatever spelling the statement names it.
+    /// Each read has the label that the statement knows it by, and then its table.
     /// The table that it writes is read with the columns that `written` has.
-    pub async fn open(&self, references: Vec<TableReference>, written: Option<&Arc<Table>>) -> Sources {
+    pub async fn open(
+        &self,
+        reads: Vec<(TableReference, TableReference, Option<Past>)>,
+        written: Option<&Arc<Table>>,
+    ) -> Sources {
         let mut sources = HashMap::new();
         let mut spellings = BTreeMap::<TableName, BTreeMap<Face, Vec<_>>>::new();
-        for reference in references {
-            match self.name_and_face(&reference) {
-                Ok((name, face)) => {
-                    spellings.entry(name).or_default().entry(face).or_default().push(reference)
-                }
-                Err(failure) => drop(sources.insert(reference, Err(failure))),
+        for (label, reference, past) in reads {
+            if let Some(system) = self.system_table(&reference).await.transpose().filter(|_| past.is_none()) {
+                sources.insert(label, system.map(provider_as_source));
+                continue;
+            }
+            let named = self.name_and_face(&reference).and_then(|(name, face)| match (face, past) {
+                (_, None) => Ok((name, face)),
+                (Face::Union | Face::Lake, Some(past)) => Ok((name, Face::Past(past))),
+                _ => Err(Failure::unsupported(
+                    format!("time travel in {reference}"),
+                    format!("name {name} itself"),
+                )),
+            });
+            match named {
+                Ok((name, face)) => spellings.entry(name).or_default().entry(face).or_default().push(label),
+                Err(failure) => drop(sources.insert(label, Err(failure))),
             }
         }
         for (name, faces) in spellings {
@@ -73,10 +88,15 @@ impl Catalog {
     async fn open_face(&self, face: Face, shared: &mut Shared) -> Result<Arc<dyn TableProvider>> {
         let (client, warehouse, table) = (&self.client, &self.warehouse, &shared.table);
         let origin = match face {
-            Face::Listing(listing) => {
-                let rows = self.listing(listing, table).await?;
-                return Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
+            Face::Listing(listing) => return self.listing(listing, table).await,
+            Face::Past(Past::At(moment)) => {
+                let read = History::open(client, warehouse, table).await?.read(moment).await?;
+                return Ok(Arc::new(Scan::new(client.clone(), read.table().clone(), Origin::Past(read))));
             }
+            Face::Past(Past::Between(from, to)) => Origin::Changes(
+                History::open(client, warehouse, table).await?.changes(table, from, to).await?,
+            ),
+            Face::Past(Past::NoChanges) => Origin::Changes(Vec::new()),
             Face::Lake => Origin::Lake(TableRead::lake(client, warehouse, table).await?),
             // With no other face to agree with, its moment can wait: a lookup may make it needless.
             Face::Union if shared.face_count == 1 => Origin::Union(warehouse.clone(), OnceCell::new()),

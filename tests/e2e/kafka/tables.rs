@@ -51,6 +51,16 @@ async fn json_is_merged_and_comes_back_as_upserts_and_tombstones() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_tombstone_that_could_not_delete_its_row_is_refused() {
+    let mut kafka = Kafka::start().await;
+    kafka.fixture.create("t", &format!("{KEYED} WITH ('sequence.field' = 'amount')")).await;
+    kafka.produce("db.t", 0, batch(&[r#"1={"amount":2}"#])).await.unwrap();
+    kafka.produce("db.t", 0, batch(&["1"])).await.unwrap_err();
+    kafka.produce("db.t", 0, batch(&[r#"1={"amount":3,"_op":"-D"}"#])).await.unwrap();
+    assert_eq!(kafka.fixture.sql("SELECT count(*) FROM db.t").await, ["0"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_record_that_does_not_fit_is_named_with_its_reason() {
     let mut kafka = Kafka::start().await;
     kafka.fixture.create("t", KEYED).await;

@@ -176,3 +176,15 @@ async fn what_is_written_beside_an_open_transaction_is_not_undone_by_its_end() {
     kafka.end(&producer, true).await.unwrap();
     assert_eq!(committed_offset(&mut kafka).await, Ok(20));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_is_whole_in_a_table_that_was_dropped_meanwhile_and_restored() {
+    let mut kafka = Kafka::start().await;
+    kafka.fixture.create("t", "(id INT)").await;
+    let producer = kafka.init(Some("p"), MINUTE_MS).await;
+    kafka.produce_in(&producer, "db.t", 0, &[r#"={"id":1}"#]).await.unwrap();
+    kafka.fixture.sql("DROP TABLE db.t").await;
+    kafka = kafka.restart().await;
+    kafka.end(&producer, true).await.unwrap();
+    assert_eq!(kafka.fixture.sql("CALL sys.restore_table('db.t'); SELECT * FROM db.t").await, ["1"]);
+}

@@ -1,5 +1,6 @@
 //! Random writes, drops, rescales and rounds, against a list of the rows that should be there.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
@@ -7,7 +8,7 @@ use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use lough_client::{Changes, RowKind, Table};
-use lough_tiering::{TableRead, Tiering};
+use lough_tiering::{Predicate, TableRead, Test, Tiering};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -56,7 +57,7 @@ impl Run {
 
     async fn step(&mut self) {
         let Self { fixture, table, random, .. } = self;
-        match random.random_range(0..12) {
+        match random.random_range(0..14) {
             0 if !table.partition_key.is_empty() => {
                 let partition = PARTITIONS[random.random_range(0..PARTITIONS.len())];
                 drop_partition(fixture, table, Some(partition)).await;
@@ -75,12 +76,24 @@ impl Run {
                     fixture.tiering.compact(&table.name)
                 );
                 rounds.into_iter().chain([compaction]).for_each(|result| _ = result.unwrap());
+                let table = &self.table.name;
+                let keep_one = [("snapshot.num-retained.max".into(), "1".into())].into();
+                self.fixture.tiering.expire_snapshots(table, &keep_one, None).await.unwrap();
+                assert_eq!(
+                    self.fixture.tiering.remove_orphans(table, Some(i64::MAX), false).await.unwrap(),
+                    0
+                );
                 self.check(&offline(&self.fixture, &self.table).await, |_| true).await;
             }
+            5 | 6 => _ = fixture.tiering.tier(&table.name).await.unwrap(),
             _ => self.write().await,
         }
         let read = union(&self.fixture, &self.table).await;
         self.check(&read, |_| true).await;
+        let least = self.random.random_range(0..=self.next_value);
+        let recent = Test::Compares(Arc::new(Int64Array::from(vec![least])), &[Ordering::Greater]);
+        let sifted = read.clone().retain_rows(Predicate::test(2, recent).unwrap()).unwrap();
+        assert!(self.check(&sifted, |row| row.2 > least).await.iter().all(|row| self.rows.contains(row)));
         self.check_pruned(read).await;
     }
 
@@ -153,6 +166,20 @@ async fn dynamic_buckets() {
 #[tokio::test(flavor = "multi_thread")]
 async fn keys_that_move_between_partitions() {
     run(5, KEY, &format!("PARTITIONED BY (p) {DYNAMIC}")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deletion_vectors() {
+    let marking = "'deletion-vectors.enabled' = 'true', 'file-index.bloom-filter.columns' = 'n'";
+    for seed in 9..13 {
+        run(seed, KEY, &format!("WITH ({marking}, 'bucket' = '1', 'target-file-size' = '2kb')")).await;
+        run(
+            seed,
+            KEY_AND_PARTITION,
+            &format!("PARTITIONED BY (p) {}", DYNAMIC.replace("(", &format!("({marking}, "))),
+        )
+        .await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -41,7 +41,7 @@ async fn values_that_share_a_folder_or_can_have_none_are_partitions_of_their_own
         assert_eq!(fixture.sql("SELECT k FROM db.t ORDER BY k").await, left);
         assert_eq!(fixture.sql("CALL sys.tier('db.t'); SELECT k FROM db.\"t$lake\" ORDER BY k").await, left);
     }
-    fixture.client.drop_table(&table.name).await.unwrap();
+    fixture.client.purge_table(&table.name).await.unwrap();
     let _service = run_service(&fixture);
     eventually("the lake is removed", async || !folder(&fixture, &table).exists()).await;
 }

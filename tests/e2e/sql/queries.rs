@@ -80,7 +80,7 @@ async fn filters_on_the_bucket_key_read_one_bucket_and_miss_no_row() {
         let listed = format!("SELECT sum(n) FROM t WHERE k IN ({})", keys[6..].join(", "));
         assert_eq!(shop.rows(&listed).await, ["57"]);
         let plan = shop.rows(&format!("EXPLAIN SELECT n FROM t WHERE k = {}", keys[0])).await.concat();
-        assert!(plan.contains("partial_filters") && plan.contains("partition_sizes=1,"), "{plan}");
+        assert!(plan.contains("partial_filters") && plan.contains("parts=1\""), "{plan}");
     }
 }
 

@@ -31,13 +31,23 @@ pub(super) fn pick(runs: &[LevelRun], trigger: u32) -> Option<Pick> {
         1 => surplus + 1,
         similar => similar,
     };
+    Some(newest(runs, wanted, trigger))
+}
+
+/// The merge that is due, or else the least one that empties level 0.
+pub(super) fn pick_level_zero(runs: &[LevelRun], trigger: u32) -> Option<Pick> {
+    pick(runs, trigger).or_else(|| (runs.first()?.level == 0).then(|| newest(runs, 1, trigger)))
+}
+
+/// A merge of at least the newest `wanted` runs.
+fn newest(runs: &[LevelRun], wanted: usize, trigger: u32) -> Pick {
     // The result sits just above the next older run. It may not be at level 0, where each file
     // counts as a run, so runs in the way are taken too.
     let run_count = extend(runs, wanted.max(runs.partition_point(|run| run.level <= 1)));
-    Some(match runs.get(run_count) {
+    match runs.get(run_count) {
         Some(older) => Pick { run_count, level: older.level - 1 },
         None => everything(runs, trigger),
-    })
+    }
 }
 
 /// The merge that leaves one run at the highest level, unless that is what there is.
@@ -45,7 +55,7 @@ pub(super) fn pick_all(runs: &[LevelRun], trigger: u32) -> Option<Pick> {
     runs.iter().any(|run| run.level != trigger as i32).then(|| everything(runs, trigger))
 }
 
-fn everything(runs: &[LevelRun], trigger: u32) -> Pick {
+pub(super) fn everything(runs: &[LevelRun], trigger: u32) -> Pick {
     Pick { run_count: runs.len(), level: trigger as i32 }
 }
 

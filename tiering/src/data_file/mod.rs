@@ -5,14 +5,17 @@ mod int96;
 mod layout;
 mod reader;
 mod shape;
+mod sieve;
 mod statistics;
 mod writer;
 
 use arrow::array::RecordBatch;
 use lough_common::Changes;
 
-pub(crate) use reader::read_files;
+pub(crate) use reader::{BucketReader, read_files};
 pub(crate) use shape::Shape;
+pub use sieve::ScanCounts;
+pub(crate) use sieve::{Sieve, count, may_match};
 pub(crate) use writer::{Destination, FileWriter, is_small};
 
 /// The most rows in a batch that is read or merged.

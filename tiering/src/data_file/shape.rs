@@ -79,6 +79,11 @@ impl Shape {
         columns.iter().map(position).collect()
     }
 
+    /// Where a column of the table is in a batch, if it is there.
+    pub fn place(&self, column: usize) -> Option<usize> {
+        self.table_columns.binary_search(&column).ok().map(|index| self.system_count + index)
+    }
+
     /// The primary key less the partition columns.
     pub fn key(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
         self.columns(rows, &self.key)
@@ -100,7 +105,7 @@ impl Shape {
         to.batch([system, self.columns(rows, &to.table_columns)].concat(), rows.num_rows())
     }
 
-    fn columns(&self, rows: &RecordBatch, columns: &[usize]) -> Vec<ArrayRef> {
+    pub fn columns(&self, rows: &RecordBatch, columns: &[usize]) -> Vec<ArrayRef> {
         self.positions(columns).into_iter().map(|position| rows.column(position).clone()).collect()
     }
 

@@ -10,6 +10,7 @@ use lough_common::{Changes, Error, Result, Table};
 use super::encoder::Encoder;
 use super::statistics::Summary;
 use super::{BATCH_BYTES, Shape, read_files, size_bytes};
+use crate::file_index::{self, Indexer};
 use crate::offload::compute;
 use crate::paimon::{DataFile, Draft, LakeBucket, Source};
 use crate::warehouse::Upload;
@@ -64,8 +65,8 @@ impl<'a> Destination<'a> {
     /// Removes those of these files that the draft itself wrote, as a step on the way.
     pub async fn discard(&self, files: &[Arc<DataFile>]) -> Result<()> {
         let Draft { folder, table, .. } = self.draft;
-        let paths = files.iter().map(|file| folder.data_file(table, &self.bucket, file));
-        self.draft.discard_among(paths.collect::<Result<_>>()?).await;
+        let paths = files.iter().map(|file| folder.data_paths(table, &self.bucket, file));
+        self.draft.discard_among(paths.collect::<Result<Vec<_>>>()?.concat()).await;
         Ok(())
     }
 }
@@ -127,6 +128,7 @@ impl FileWriter<'_> {
             shape: Shape::whole(table),
             encoder: Encoder::new(table).map_err(Error::internal)?,
             summary: Summary::new(table, file),
+            indexer: Indexer::new(table)?,
             group_bytes: 0,
             group_limit: self.group_limit,
         };
@@ -135,9 +137,13 @@ impl FileWriter<'_> {
 
     async fn close(&mut self) -> Result<()> {
         let Some((mut content, mut upload)) = self.open.take() else { return Ok(()) };
-        let (file, rest) = compute(move || Ok((content.finish()?, content.encoder.take_bytes()))).await?;
+        let (file, indexes, rest) =
+            compute(move || Ok((content.finish()?, content.indexer.finish()?, content.encoder.take_bytes())))
+                .await?;
         upload.send(rest).await?;
         upload.finish().await?;
+        let file =
+            file_index::attach(self.destination.draft, &self.destination.bucket, file, indexes).await?;
         telemetry::file_written(&self.destination.draft.table, self.destination.source, &file);
         self.files.push(Arc::new(file));
         Ok(())
@@ -150,6 +156,7 @@ struct Content {
     shape: Arc<Shape>,
     encoder: Encoder,
     summary: Summary,
+    indexer: Indexer,
     group_bytes: usize,
     group_limit: usize,
 }
@@ -157,6 +164,7 @@ struct Content {
 impl Content {
     fn add(&mut self, rows: &RecordBatch, sequence: i64) -> Result<()> {
         self.summary.add(&self.shape, rows, sequence)?;
+        self.indexer.add(|column| self.shape.values(rows)[column].clone())?;
         self.encoder.write(&[&self.shape.key(rows), rows.columns()].concat()).map_err(Error::internal)?;
         self.group_bytes += size_bytes(rows);
         // Only closing the row group shows how well it compresses, and so whether the file is full.

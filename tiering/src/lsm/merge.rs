@@ -8,7 +8,7 @@ use futures::future::{ready, try_join_all};
 use futures::{StreamExt, TryStreamExt};
 use lough_common::Result;
 
-use super::order::{Part, comparable, keep_newest};
+use super::order::{Part, comparable, keep_newest, keep_unshadowed};
 use crate::Batches;
 use crate::data_file::Shape;
 use crate::offload::{compute, read_ahead};
@@ -17,12 +17,24 @@ use crate::offload::{compute, read_ahead};
 ///
 /// Deletes may be dropped only if no older run is left out, or that run's rows would come back.
 pub(crate) fn merge(runs: Vec<Batches>, shape: Arc<Shape>, drop_deletes: bool) -> Batches {
-    let merged = keep_newest_of(runs, shape.clone());
+    merge_by(keep_newest, runs, shape, drop_deletes)
+}
+
+/// The live rows of the same merge, for a reader that needs them in no order.
+pub(crate) fn overlay(runs: Vec<Batches>, shape: Arc<Shape>) -> Batches {
+    merge_by(keep_unshadowed, runs, shape, true)
+}
+
+/// Gives each key's newest row in one window of the runs.
+type Combine = fn(&[Part]) -> Result<Vec<RecordBatch>>;
+
+fn merge_by(combine: Combine, runs: Vec<Batches>, shape: Arc<Shape>, drop_deletes: bool) -> Batches {
+    let merged = keep_newest_of(runs, shape.clone(), combine);
     let live = move |rows| ready(if drop_deletes { shape.without_deletes(rows) } else { Ok(rows) });
     merged.and_then(live).try_filter(|rows| ready(rows.num_rows() > 0)).boxed()
 }
 
-fn keep_newest_of(runs: Vec<Batches>, shape: Arc<Shape>) -> Batches {
+fn keep_newest_of(runs: Vec<Batches>, shape: Arc<Shape>, combine: Combine) -> Batches {
     Box::pin(async_stream::try_stream! {
         // Oldest first, as `keep_newest` takes them.
         let mut runs: Vec<Batches> = runs.into_iter().rev().map(read_ahead).collect();
@@ -35,7 +47,7 @@ fn keep_newest_of(runs: Vec<Batches>, shape: Arc<Shape>) -> Batches {
             }
             let shape = shape.clone();
             let window;
-            (window, heads) = compute(move || Ok((merge_window(&mut heads, &shape)?, heads))).await?;
+            (window, heads) = compute(move || Ok((merge_window(&mut heads, &shape, combine)?, heads))).await?;
             for rows in window {
                 yield rows;
             }
@@ -68,7 +80,7 @@ async fn refill(run: &mut Batches, head: &mut Option<Head>) -> Result<()> {
 
 /// Merges up to the lowest key at which a batch ends, since no run can have an earlier key to come.
 /// That uses up at least one batch. Where only one run has rows so low, they pass without a copy.
-fn merge_window(heads: &mut [Option<Head>], shape: &Shape) -> Result<Vec<RecordBatch>> {
+fn merge_window(heads: &mut [Option<Head>], shape: &Shape, combine: Combine) -> Result<Vec<RecordBatch>> {
     let mut parts = Vec::new();
     for Head { rows, keys, next } in heads.iter_mut().flatten() {
         let keys = match keys {
@@ -84,7 +96,7 @@ fn merge_window(heads: &mut [Option<Head>], shape: &Shape) -> Result<Vec<RecordB
     parts.retain(|part| !part.range.is_empty());
     let window = match &parts[..] {
         [only] => vec![only.rows.slice(only.range.start, only.range.len())],
-        several => keep_newest(several)?,
+        several => combine(several)?,
     };
     for (head, end) in heads.iter_mut().zip(ends) {
         *head = head.take().filter(|head| end < head.rows.num_rows()).map(|head| Head { next: end, ..head });

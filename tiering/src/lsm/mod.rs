@@ -11,6 +11,7 @@ mod rewrite;
 mod runs;
 
 pub(crate) use fold::Fold;
-pub(crate) use merge::merge;
+pub(crate) use merge::{merge, overlay};
+pub(crate) use order::comparable;
 pub(crate) use rewrite::{MAX_MERGED_RUNS, narrow, rewrite};
 pub(crate) use runs::{Run, Span, key_range, runs, sections, spans};

@@ -1,16 +1,17 @@
 //! Orders rows by key and keeps each key's newest. Sorting the log and merging runs both come to this.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::interleave_record_batch;
+use arrow::compute::{filter_record_batch, interleave_record_batch};
 use arrow::row::{RowConverter, Rows, SortField};
 use lough_common::Result;
 
 use crate::data_file::{batch_rows, size_bytes};
 
 /// Keys as bytes that compare as Paimon compares the keys.
-pub(super) fn comparable(key: &[ArrayRef]) -> Result<Rows> {
+pub(crate) fn comparable(key: &[ArrayRef]) -> Result<Rows> {
     let fields = key.iter().map(|column| SortField::new(column.data_type().clone())).collect();
     Ok(RowConverter::new(fields)?.convert_columns(key)?)
 }
@@ -58,6 +59,34 @@ pub(super) fn keep_newest(parts: &[Part]) -> Result<Vec<RecordBatch>> {
         same_key
     });
     gather(parts, &entries)
+}
+
+/// The same rows of parts that are each a run, but part by part and not in key order. To filter a column
+/// costs a fraction of what it does to interleave it, and the newest part is not copied at all.
+pub(super) fn keep_unshadowed(parts: &[Part]) -> Result<Vec<RecordBatch>> {
+    let survivors = |(age, part): (usize, &Part)| {
+        let mut live = vec![true; part.range.len()];
+        for newer in &parts[age + 1..] {
+            let (mut own, mut other) = (part.range.start, newer.range.start);
+            while own < part.range.end && other < newer.range.end {
+                let order = compare(part.keys.row(own).data(), newer.keys.row(other).data());
+                live[own - part.range.start] &= order.is_ne();
+                (own, other) = (own + usize::from(order.is_le()), other + usize::from(order.is_ge()));
+            }
+        }
+        Ok(filter_record_batch(&part.rows.slice(part.range.start, part.range.len()), &live.into())?)
+    };
+    parts.iter().enumerate().map(survivors).collect()
+}
+
+/// As slices compare. The nine bytes of a 64-bit key, which is the usual one, take no call.
+fn compare(left: &[u8], right: &[u8]) -> Ordering {
+    match (left.split_first_chunk::<8>(), right.split_first_chunk()) {
+        (Some((left, [left_end])), Some((right, [right_end]))) => {
+            (u64::from_be_bytes(*left), left_end).cmp(&(u64::from_be_bytes(*right), right_end))
+        }
+        _ => left.cmp(right),
+    }
 }
 
 /// The length of the prefix that all keys share, and of the longest key.

@@ -57,7 +57,13 @@ pub(super) fn manifest_list_schema() -> Value {
 }
 
 pub(super) fn index_manifest_schema() -> Value {
-    let range = record("Range", [required("f0", "string"), required("f1", "int"), required("f2", "int")]);
+    let range = [
+        required("f0", "string"),
+        required("f1", "int"),
+        required("f2", "int"),
+        optional("_CARDINALITY", "long"),
+    ];
+    let range = record("Range", range);
     let entry = [
         required("_VERSION", "int"),
         required("_KIND", "int"),

@@ -5,11 +5,12 @@ use std::mem::take;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use lough_common::clock::now_ms;
 use lough_common::{Result, Table};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::folder::unique_name;
+use super::folder::{beside, unique_name};
 use super::{DataFile, Folder, LakeBucket};
 use crate::Warehouse;
 
@@ -17,17 +18,19 @@ use crate::Warehouse;
 pub(crate) struct Draft {
     pub folder: Folder,
     pub table: Arc<Table>,
+    /// It is in the name of each file.
+    pub begun_ms: i64,
     paths: Mutex<HashSet<Path>>,
 }
 
 impl Draft {
     pub fn new(folder: &Folder, table: &Arc<Table>) -> Self {
-        Self { folder: folder.clone(), table: table.clone(), paths: Mutex::default() }
+        Self { folder: folder.clone(), table: table.clone(), begun_ms: now_ms(), paths: Mutex::default() }
     }
 
     /// A new data file or changelog file that has only its name and place so far, and its path.
     pub fn new_data_file(&self, prefix: &str, bucket: &LakeBucket) -> Result<(DataFile, Path)> {
-        let name = unique_name(prefix, self.table.id, ".parquet");
+        let name = unique_name(prefix, self.table.id, self.begun_ms, ".parquet");
         let (path, external_path) = match self.folder.bucket(&self.table, bucket)? {
             Some(folder) => (folder.join(name.as_str()), None),
             None => {
@@ -39,9 +42,17 @@ impl Draft {
         Ok((DataFile { name, external_path, ..DataFile::default() }, path))
     }
 
+    /// Writes the file of a data file's indexes, and returns its name.
+    pub async fn write_file_index(&self, data_file: &Path, content: Bytes) -> Result<String> {
+        let name = unique_name("data", self.table.id, self.begun_ms, ".parquet.index");
+        let path = beside(data_file, &name);
+        self.adopt([path.clone()]);
+        self.folder.warehouse.write(&path, content).await.map(|()| name)
+    }
+
     /// The name and the path of a new file of any other kind, which `place` locates.
     pub fn new_file(&self, prefix: &str, place: fn(&Folder, &str) -> Path) -> (String, Path) {
-        let name = unique_name(prefix, self.table.id, "");
+        let name = unique_name(prefix, self.table.id, self.begun_ms, "");
         let path = place(&self.folder, &name);
         self.adopt([path.clone()]);
         (name, path)
@@ -90,9 +101,7 @@ impl Drop for Draft {
 
 /// A file that stays only takes space, so failure here does not fail the caller.
 async fn remove_all(warehouse: Warehouse, paths: HashSet<Path>) {
-    for path in paths {
-        if let Err(error) = warehouse.remove(&path).await {
-            tracing::warn!(%error, "an unused file is left in the lake");
-        }
+    if let Err(error) = warehouse.remove_all(paths).await {
+        tracing::warn!(%error, "unused files are left in the lake until orphans are removed");
     }
 }

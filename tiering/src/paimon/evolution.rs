@@ -1,6 +1,9 @@
 //! The schema files after the first, one for each time that the table was altered or rescaled.
 
+use std::collections::BTreeSet;
+
 use lough_common::{Error, Result, SchemaId, Table};
+use object_store::path::Path;
 
 use super::Folder;
 use super::schema::SchemaFile;
@@ -17,14 +20,15 @@ impl Folder {
 
     /// The last schema file of the table that has the first.
     pub(super) async fn newest_schema(&self) -> Result<Option<SchemaFile>> {
-        let Some(mut newest) = self.read_schema(SchemaId(0)).await? else { return Ok(None) };
-        for id in 1.. {
-            match self.read_schema(SchemaId(id)).await? {
-                Some(next) if next.owner() == newest.owner() => newest = next,
-                _ => break,
+        let Some(first) = self.read_schema(SchemaId(0)).await? else { return Ok(None) };
+        let id = |path: &Path| path.filename()?.strip_prefix("schema-")?.parse().ok().map(SchemaId);
+        let ids: BTreeSet<_> = self.warehouse.list(&self.schemas()).await?.iter().filter_map(id).collect();
+        for &id in ids.range(SchemaId(1)..).rev() {
+            if let Some(newest) = self.read_schema(id).await?.filter(|it| it.owner() == first.owner()) {
+                return Ok(Some(newest));
             }
         }
-        Ok(Some(newest))
+        Ok(Some(first))
     }
 
     /// Writes those of the table's later schemas that the folder lacks, oldest first.

@@ -26,8 +26,12 @@ impl Folder {
         &self.root
     }
 
+    pub fn schemas(&self) -> Path {
+        self.root().clone().join("schema")
+    }
+
     pub fn schema(&self, id: SchemaId) -> Path {
-        self.file("schema", &format!("schema-{id}"))
+        self.schemas().join(format!("schema-{id}"))
     }
 
     pub fn snapshots(&self) -> Path {
@@ -36,6 +40,16 @@ impl Folder {
 
     pub fn snapshot(&self, id: SnapshotId) -> Path {
         self.snapshots().join(format!("snapshot-{id}"))
+    }
+
+    /// Where snapshots wait that Paimon's readers are not to find: expired ones that a query still
+    /// reads, and those of a dropped table that can be restored.
+    pub fn shelf(&self) -> Path {
+        self.root().clone().join("shelf")
+    }
+
+    pub fn shelved(&self, table: TableId, id: SnapshotId) -> Path {
+        self.shelf().join(format!("snapshot-{id}-lough{table}"))
     }
 
     /// The hint at the oldest snapshot.
@@ -60,6 +74,13 @@ impl Folder {
             None => self.bucket(table, bucket)?,
         };
         Ok(usual.map_or_else(|| self.external_file(&file.name), |folder| folder.join(file.name.as_str())))
+    }
+
+    /// A data file, and then the file of its indexes if it has one.
+    pub fn data_paths(&self, table: &Table, bucket: &LakeBucket, file: &DataFile) -> Result<Vec<Path>> {
+        let path = self.data_file(table, bucket, file)?;
+        let extras: Vec<_> = file.extra_files.iter().map(|name| beside(&path, name)).collect();
+        Ok([vec![path], extras].concat())
     }
 
     /// The folder in which Paimon looks for a bucket's files, if its partition can have one.
@@ -91,15 +112,30 @@ impl Folder {
     }
 }
 
-/// A file name that is never used twice, and that says which table it was made for.
-pub(super) fn unique_name(prefix: &str, table: TableId, extension: &str) -> String {
-    format!("{prefix}-{}-lough{table}{extension}", Uuid::new_v4())
+/// A file name that is never used twice, and that says for which table and when its commit was begun.
+pub(super) fn unique_name(prefix: &str, table: TableId, begun_ms: i64, extension: &str) -> String {
+    let [_, _, _, _, _, _, random @ ..] = Uuid::new_v4().into_bytes();
+    let id = uuid::Builder::from_unix_timestamp_millis(begun_ms as u64, &random).into_uuid();
+    format!("{prefix}-{id}-lough{table}{extension}")
+}
+
+/// The time in a name that [`unique_name`] made.
+pub(crate) fn begun_ms(path: &Path) -> Option<i64> {
+    let (start, _) = path.filename()?.rsplit_once("-lough")?;
+    let id = start.get(start.len().checked_sub(uuid::fmt::Hyphenated::LENGTH)?..)?;
+    let (seconds, nanos) = Uuid::try_parse(id).ok()?.get_timestamp()?.to_unix();
+    Some(seconds as i64 * 1000 + i64::from(nanos / 1_000_000))
 }
 
 /// The table in a name that [`unique_name`] made.
-pub(super) fn made_for(path: &Path) -> Option<TableId> {
+pub(crate) fn made_for(path: &Path) -> Option<TableId> {
     let (_, table) = path.filename()?.rsplit_once("-lough")?;
     table.split('.').next()?.parse().ok().map(TableId)
+}
+
+/// Another file in the same folder.
+pub(crate) fn beside(path: &Path, name: &str) -> Path {
+    path.parent().unwrap_or_default().join(name)
 }
 
 /// The id in a snapshot file's name.

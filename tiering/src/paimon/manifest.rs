@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::stored_row::EMPTY_ROW;
-use super::{Draft, Folder, LakeBucket, Partition, avro, encode_row};
+use super::{Deletions, Draft, Folder, LakeBucket, Partition, avro, encode_row};
 use crate::offload::compute;
 
 const FORMAT_VERSION: i32 = 2;
@@ -60,11 +60,19 @@ pub(crate) struct DataFile {
     /// Where Paimon finds a file that is not in its bucket's folder.
     #[serde(rename = "_EXTERNAL_PATH", default)]
     pub external_path: Option<String>,
+    /// Its deletion vector in the snapshot that it was read from. The index manifest has this.
+    #[serde(skip)]
+    pub deletions: Option<Deletions>,
 }
 
 impl DataFile {
     pub fn may_have_deletes(&self) -> bool {
         self.delete_count != Some(0)
+    }
+
+    /// Its rows that no deletion vector marks.
+    pub fn live_rows(&self) -> i64 {
+        self.row_count - self.deletions.as_ref().map_or(0, |deletions| deletions.count)
     }
 }
 
@@ -155,25 +163,25 @@ impl Entry {
 
 /// A manifest list's record.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     #[serde(rename = "_VERSION")]
     version: i32,
     #[serde(rename = "_FILE_NAME")]
-    name: String,
+    pub name: String,
     #[serde(rename = "_FILE_SIZE")]
-    size_bytes: i64,
+    pub size_bytes: i64,
     #[serde(rename = "_NUM_ADDED_FILES")]
-    added: i64,
+    pub added: i64,
     #[serde(rename = "_NUM_DELETED_FILES")]
-    removed: i64,
+    pub removed: i64,
     #[serde(rename = "_PARTITION_STATS")]
     partition_statistics: Statistics,
     #[serde(rename = "_SCHEMA_ID")]
-    schema_id: i64,
+    pub schema_id: i64,
 }
 
 impl Manifest {
-    pub async fn write(draft: &Draft, entries: Vec<Entry>) -> Result<Self> {
+    pub(super) async fn write(draft: &Draft, entries: Vec<Entry>) -> Result<Self> {
         let added = entries.iter().filter(|entry| entry.adds()).count() as i64;
         let removed = entries.len() as i64 - added;
         let table = draft.table.clone();
@@ -194,7 +202,7 @@ impl Manifest {
         })
     }
 
-    pub async fn entries(&self, folder: &Folder) -> Result<Arc<[Entry]>> {
+    pub(super) async fn entries(&self, folder: &Folder) -> Result<Arc<[Entry]>> {
         let cache = &folder.warehouse.manifests.0;
         if let Some(entries) = cache.get(&self.name) {
             return Ok(entries);

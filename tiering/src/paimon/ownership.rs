@@ -1,6 +1,5 @@
 //! Whose a folder is. Tables of one name follow each other in it, and it may not be Lough's at all.
 
-use futures::{StreamExt, TryStreamExt, stream};
 use lough_common::{Error, Result, SchemaId, Table, TableId, TableName};
 use object_store::path::Path;
 
@@ -8,8 +7,6 @@ use super::Folder;
 use super::folder::{made_for, snapshot_id};
 use super::schema::SchemaFile;
 use super::snapshot::SnapshotFile;
-
-const CONCURRENT_REMOVALS: usize = 8;
 
 impl Folder {
     /// The table that the first schema file is marked for, if there is such a file and Lough wrote it.
@@ -44,7 +41,7 @@ impl Folder {
         }
         Err(Error::conflict(format!(
             "{} was not made for this {}, so the table is not tiered and its rows stay in the log; \
-             move that folder away",
+             move away the files there that this node did not write",
             self.warehouse.locate(self.root()),
             table.name
         )))
@@ -54,14 +51,28 @@ impl Folder {
     pub async fn remove(&self, table: TableId) -> Result<()> {
         // Listing before the owner is read keeps a successor's files off the list.
         let files = self.warehouse.list(self.root()).await?;
-        let (named, others): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(|file| made_for(file) == Some(table));
-        let marker = self.marker();
-        for file in others.iter().filter(|file| **file != marker) {
+        self.vacate(table, &files).await?;
+        self.warehouse.remove_all(files.into_iter().filter(|file| made_for(file) == Some(table))).await
+    }
+
+    /// Frees the folder of a dropped table that can be restored. Its other files can stay beside a
+    /// successor's, and the catalog has its schemas.
+    pub async fn shelve_all(&self, table: TableId) -> Result<()> {
+        let files = self.warehouse.list(self.root()).await?;
+        for id in files.iter().filter_map(snapshot_id) {
+            self.shelve(table, id).await?;
+        }
+        self.vacate(table, &files).await
+    }
+
+    /// Removes the schemas, snapshots and hints among `files`, and no file that another program has put there.
+    async fn vacate(&self, table: TableId, files: &[Path]) -> Result<()> {
+        let (marker, folders) = (self.marker(), [self.snapshots(), self.schemas()]);
+        let is_metadata =
+            |file: &&Path| **file != marker && folders.iter().any(|folder| file.prefix_matches(folder));
+        for file in files.iter().filter(is_metadata) {
             self.remove_if_owned(file, table).await?;
         }
-        let removals = stream::iter(named).map(|file| async move { self.warehouse.remove(&file).await });
-        removals.buffer_unordered(CONCURRENT_REMOVALS).try_collect::<()>().await?;
         // The marker goes last, so that a removal that is cut short can be taken up again.
         self.remove_if_owned(&marker, table).await
     }
@@ -76,29 +87,23 @@ impl Folder {
     }
 
     /// Whether the files are only what a dropped table's worker wrote too late. If so, its snapshots
-    /// and hints are removed. Its other files are harmless, since nothing names them.
+    /// and hints are taken out of the way. Its other files are harmless, since they are named for it.
     async fn clear_leftovers(&self, files: &[Path]) -> Result<bool> {
-        let leftovers: Vec<_> = files.iter().filter(|file| made_for(file).is_none()).collect();
-        for &file in &leftovers {
-            if ![self.earliest(), self.latest()].contains(file) && !self.is_dead_snapshot(file).await? {
-                return Ok(false);
+        let (mut leftovers, mut restorable) = (Vec::new(), Vec::new());
+        for file in files.iter().filter(|file| made_for(file).is_none()) {
+            leftovers.push(file.clone());
+            if [self.earliest(), self.latest()].contains(file) {
+                continue;
             }
+            let Some(id) = snapshot_id(file) else { return Ok(false) };
+            let Some(content) = self.warehouse.find(file).await? else { continue };
+            let Some(owner) = SnapshotFile::owner_of(&content) else { return Ok(false) };
+            restorable.extend(files.iter().any(|file| made_for(file) == Some(owner)).then_some((owner, id)));
         }
-        for file in leftovers {
-            self.warehouse.remove(file).await?;
+        for (owner, id) in restorable {
+            self.shelve(owner, id).await?;
         }
-        Ok(true)
-    }
-
-    /// Whether this is a snapshot of Lough's whose manifests have been removed.
-    async fn is_dead_snapshot(&self, file: &Path) -> Result<bool> {
-        if snapshot_id(file).is_none() {
-            return Ok(false);
-        }
-        let Some(content) = self.warehouse.find(file).await? else { return Ok(true) };
-        let Ok(snapshot) = serde_json::from_slice::<SnapshotFile>(&content) else { return Ok(false) };
-        let list = self.manifest(&snapshot.delta_manifest_list);
-        Ok(made_for(&list).is_some() && self.warehouse.find(&list).await?.is_none())
+        self.warehouse.remove_all(leftovers).await.map(|()| true)
     }
 
     fn marker(&self) -> Path {

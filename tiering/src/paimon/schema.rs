@@ -34,6 +34,11 @@ pub(super) struct SchemaFile {
     time_millis: i64,
 }
 
+/// The content of Paimon's schema file for one version of a table.
+pub fn paimon_schema(table: &Table, id: SchemaId) -> Result<Value> {
+    serde_json::to_value(SchemaFile::of_version(table, id)?).map_err(Error::internal)
+}
+
 impl SchemaFile {
     pub fn of_version(table: &Table, id: SchemaId) -> Result<Self> {
         let (schema, given) = (table.schema.version(id)?, &table.options);
@@ -67,10 +72,19 @@ impl SchemaFile {
             // The log holds rows that are already merged.
             set("merge-engine", &"deduplicate");
             set("num-sorted-run.compaction-trigger", &given.compaction_trigger);
+            if given.deletion_vectors {
+                set("deletion-vectors.enabled", &true);
+            }
             if given.changelog_files {
                 set("changelog-producer", &"input");
             }
         }
+        // These name columns as they are called now.
+        let indexes =
+            given.given().iter().filter(|(key, value)| key.starts_with("file-index.") && !value.is_empty());
+        options.extend(
+            indexes.filter(|_| id == table.schema.id()).map(|(key, value)| (key.clone(), value.clone())),
+        );
         Ok(Self {
             version: 3,
             id: schema.id(),
@@ -103,7 +117,8 @@ impl SchemaFile {
         let bucket_count = log_buckets
             .filter(|count| (1..=limits::BUCKETS).contains(count))
             .ok_or_else(|| Error::damaged("its bucket count cannot be read"))?;
-        self.options.retain(|key, _| key == BUCKET || key == BUCKET_KEY);
+        self.options
+            .retain(|key, _| [BUCKET, BUCKET_KEY, "deletion-vectors.enabled"].contains(&key.as_str()));
         let definition = TableDefinition {
             fields,
             primary_key: self.primary_keys,

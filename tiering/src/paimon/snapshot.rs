@@ -1,9 +1,12 @@
 //! The files `snapshot/snapshot-N`, and the hints beside them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use lough_common::{Error, Offset, Result, SchemaId, SnapshotId, Table};
+use lough_common::wire::LakeState;
+use lough_common::{Error, Offset, Result, SchemaId, SnapshotId, Table, TableId};
+use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Folder;
@@ -31,7 +34,7 @@ pub(crate) enum CommitKind {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct SnapshotFile {
+pub(crate) struct SnapshotFile {
     pub version: u32,
     pub id: SnapshotId,
     pub schema_id: SchemaId,
@@ -78,6 +81,11 @@ pub(super) fn properties(
 }
 
 impl SnapshotFile {
+    /// The table that Lough wrote a snapshot file for, if it did.
+    pub fn owner_of(content: &[u8]) -> Option<TableId> {
+        serde_json::from_slice::<Self>(content).ok()?.property(TABLE_ID)?.parse().ok().map(TableId)
+    }
+
     /// Where the snapshot ends in each bucket that the log then had. Fails if it was not made for
     /// this table.
     pub fn offsets(&self, table: &Table) -> Result<Vec<Offset>> {
@@ -104,10 +112,85 @@ impl SnapshotFile {
 }
 
 impl Folder {
+    /// One of the table's snapshots, from its place or from the shelf.
+    pub async fn read_snapshot(&self, table: TableId, id: SnapshotId) -> Result<SnapshotFile> {
+        let path = self.snapshot(id);
+        let content = match self.own_snapshot(table, id).await? {
+            Some(content) => content,
+            None => match self.warehouse.find(&self.shelved(table, id)).await? {
+                Some(content) => content,
+                // It has been put back meanwhile, or this tells what is wrong.
+                None => self.warehouse.read(&path).await?,
+            },
+        };
+        serde_json::from_slice(&content).map_err(|error| self.warehouse.damaged(&path, error))
+    }
+
+    /// The last of these snapshots that was committed by a time.
+    pub async fn snapshot_at(
+        &self,
+        table: TableId,
+        ids: RangeInclusive<SnapshotId>,
+        time_ms: i64,
+    ) -> Result<Option<SnapshotId>> {
+        let (mut low, mut high) = (ids.start().0, ids.end().0 + 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.read_snapshot(table, SnapshotId(middle)).await?.time_millis <= time_ms {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok((low > ids.start().0).then(|| SnapshotId(low - 1)))
+    }
+
+    /// The ids in `snapshot/`, whoever wrote them.
+    pub async fn snapshot_ids(&self) -> Result<BTreeSet<SnapshotId>> {
+        Ok(self.warehouse.list(&self.snapshots()).await?.iter().filter_map(snapshot_id).collect())
+    }
+
+    pub async fn shelved_ids(&self, table: TableId) -> Result<BTreeSet<SnapshotId>> {
+        let suffix = format!("-lough{table}");
+        let id = |path: &Path| snapshot_id(&path.filename()?.strip_suffix(&suffix)?.into());
+        Ok(self.warehouse.list(&self.shelf()).await?.iter().filter_map(id).collect())
+    }
+
+    /// Copies a snapshot to the shelf, if it is the table's.
+    pub async fn shelve(&self, table: TableId, id: SnapshotId) -> Result<()> {
+        match self.own_snapshot(table, id).await? {
+            Some(content) => self.warehouse.write(&self.shelved(table, id), content).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Puts those of a restored table's snapshots back that are missing. The shelf keeps them until they
+    /// expire, since a worker that is late with the drop may yet remove them again.
+    pub async fn unshelve(&self, table: TableId, state: &LakeState) -> Result<()> {
+        let (shelved, Some(newest)) = (self.shelved_ids(table).await?, &state.committed) else {
+            return Ok(());
+        };
+        let shelved: BTreeSet<_> = shelved.range(state.earliest..=newest.id).copied().collect();
+        let in_place = if shelved.is_empty() { BTreeSet::new() } else { self.snapshot_ids().await? };
+        for &id in shelved.difference(&in_place) {
+            let Some(content) = self.warehouse.find(&self.shelved(table, id)).await? else { continue };
+            self.publish(id, &content, id == state.earliest).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn own_snapshot(&self, table: TableId, id: SnapshotId) -> Result<Option<Bytes>> {
+        let content = self.warehouse.find(&self.snapshot(id)).await?;
+        Ok(content.filter(|content| SnapshotFile::owner_of(content) == Some(table)))
+    }
+
+    pub async fn hint_earliest(&self, id: SnapshotId) -> Result<()> {
+        self.warehouse.write(&self.earliest(), hint(id)).await
+    }
+
     /// The highest snapshot in the folder, whatever the hint says.
     pub async fn newest_snapshot(&self) -> Result<Option<SnapshotId>> {
-        let files = self.warehouse.list(&self.snapshots()).await?;
-        Ok(files.iter().filter_map(snapshot_id).max())
+        Ok(self.snapshot_ids().await?.pop_last())
     }
 
     /// Puts a snapshot in the lake, if it is not there yet, and points the hints at it.
@@ -123,8 +206,11 @@ impl Folder {
         if is_first {
             self.warehouse.create(&self.earliest(), hint(id)).await?;
         }
-        // Some readers trust the hint, so a worker that comes late must not leave it pointing back.
-        let mut latest = id;
+        self.hint_latest(id).await
+    }
+
+    /// Some readers trust the hint, so a worker that comes late must not leave it pointing back.
+    pub async fn hint_latest(&self, mut latest: SnapshotId) -> Result<()> {
         loop {
             self.warehouse.write(&self.latest(), hint(latest)).await?;
             latest = SnapshotId(latest.0 + 1);

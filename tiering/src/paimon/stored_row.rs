@@ -21,17 +21,24 @@ pub(super) fn with_arity(arity: usize, binary_row: &[u8]) -> Bytes {
 
 /// A stored row as columns of one row, or `None` if the bytes are not a row of these columns.
 pub(crate) fn decode_row(schema: &Schema, columns: &[usize], stored: &[u8]) -> Option<Vec<ArrayRef>> {
-    let (arity, row) = stored.split_first_chunk()?;
-    let (header, rest) = row.split_at_checked((columns.len() + 71) / 64 * 8)?;
-    let slots = rest.as_chunks().0.get(..columns.len())?;
-    let values = columns.iter().zip(slots).enumerate().map(|(position, (&column, slot))| {
+    let arity = u32::from_be_bytes(*stored.first_chunk()?) as usize;
+    let values = columns.iter().enumerate().map(|(position, &column)| {
         let field = &schema.fields()[column];
-        match header[1 + position / 8] >> (position % 8) & 1 {
-            0 => decode(&field.data_type, slot, row),
-            _ => field.nullable.then(|| new_null_array(&field.data_type.to_arrow(), 1)),
-        }
+        decode_value(&field.data_type, position, stored).filter(|value| field.nullable || value.is_valid(0))
     });
-    values.collect::<Option<_>>().filter(|_| u32::from_be_bytes(*arity) as usize == columns.len())
+    values.collect::<Option<_>>().filter(|_| arity == columns.len())
+}
+
+/// One column of a stored row.
+pub(crate) fn decode_value(data_type: &DataType, position: usize, stored: &[u8]) -> Option<ArrayRef> {
+    let (arity, row) = stored.split_first_chunk()?;
+    let arity = u32::from_be_bytes(*arity) as usize;
+    let (header, rest) = row.split_at_checked((arity + 71) / 64 * 8)?;
+    let slot = rest.as_chunks().0.get(..arity)?.get(position)?;
+    match header[1 + position / 8] >> (position % 8) & 1 {
+        0 => decode(data_type, slot, row),
+        _ => Some(new_null_array(&data_type.to_arrow(), 1)),
+    }
 }
 
 fn decode(data_type: &DataType, slot: &[u8; 8], row: &[u8]) -> Option<ArrayRef> {

@@ -1,6 +1,6 @@
 //! A table's files as of one snapshot, and the step from one snapshot to the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,12 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream, try_join};
 use lough_common::clock::now_ms;
 use lough_common::{Error, Offset, Result, SchemaId, SnapshotId, Table, limits};
 
+use super::index_manifest::IndexManifest;
 use super::manifest::{Entry, Manifest};
 use super::snapshot::{SnapshotFile, properties};
 use super::{
-    CommitKind, DataFile, Draft, Folder, HiddenFile, IndexFile, Indexes, LakeBucket, Spread, Spreads,
-    index_manifest,
+    CommitKind, DataFile, Draft, Folder, HiddenFile, IndexFile, Indexes, LakeBucket, Partition, Spread,
+    Spreads, VectorFile,
 };
+use crate::PartitionFilter;
 use crate::offload::compute;
 
 const ENTRIES_PER_MANIFEST: usize = 8192;
@@ -32,8 +34,41 @@ pub(crate) struct Edit {
     pub changelog: Files,
     /// Each bucket whose hash index is replaced, or removed.
     pub indexes: BTreeMap<LakeBucket, Option<IndexFile>>,
+    /// Each bucket whose deletion vectors are replaced. Those of removed files go by themselves.
+    pub vectors: BTreeMap<LakeBucket, VectorFile>,
+    /// Whether all manifests are merged now, however few there are.
+    pub merges_manifests: bool,
     /// All the files of hidden state, if they change.
     pub hidden: Option<Vec<HiddenFile>>,
+}
+
+impl Edit {
+    /// The same without the files that it removes and adds again just as they were.
+    pub fn without_unchanged(mut self) -> Self {
+        for (bucket, added) in &mut self.added {
+            let Some(removed) = self.removed.get_mut(bucket) else { continue };
+            let before: HashMap<_, _> =
+                removed.iter().map(|file| (file.name.clone(), file.clone())).collect();
+            let same = added.extract_if(.., |file| before.get(&file.name) == Some(file));
+            let same: HashSet<_> = same.map(|file| file.name.clone()).collect();
+            removed.retain(|file| !same.contains(&file.name));
+        }
+        self.removed.retain(|_, files| !files.is_empty());
+        self
+    }
+}
+
+/// Leaves only the files of the partitions that are `wanted`.
+pub(crate) fn retain_partitions(table: &Table, files: &mut Files, wanted: &PartitionFilter) -> Result<()> {
+    let partitions: BTreeSet<_> = files.keys().map(|bucket| bucket.partition.clone()).collect();
+    let verdicts = wanted(&Partition::to_rows(table, &partitions)?)?;
+    if verdicts.len() != partitions.len() {
+        return Err(Error::invalid("a partition filter has to answer for each row"));
+    }
+    let kept = partitions.into_iter().zip(&verdicts).filter(|(_, verdict)| *verdict == Some(true));
+    let kept: BTreeSet<_> = kept.map(|(partition, _)| partition).collect();
+    files.retain(|bucket, _| kept.contains(&bucket.partition));
+    Ok(())
 }
 
 /// The content of one snapshot.
@@ -46,9 +81,10 @@ pub(crate) struct Version {
     pub hidden: Vec<HiddenFile>,
     /// Where the snapshot ends in the log. Buckets that a later rescale added are not there.
     pub offsets: Vec<Offset>,
-    schema: SchemaId,
-    manifests: Vec<Manifest>,
-    index_manifest: Option<String>,
+    pub schema: SchemaId,
+    pub manifests: Vec<Manifest>,
+    time_ms: i64,
+    index_manifest: (Option<String>, Arc<IndexManifest>),
 }
 
 impl Version {
@@ -56,23 +92,27 @@ impl Version {
     pub async fn load(folder: &Folder, table: &Table, id: Option<SnapshotId>) -> Result<Self> {
         let Some(id) = id else { return Ok(Self::default()) };
         let (warehouse, path) = (&folder.warehouse, folder.snapshot(id));
-        let snapshot: SnapshotFile = serde_json::from_slice(&warehouse.read(&path).await?)
-            .map_err(|error| warehouse.damaged(&path, error))?;
+        let snapshot = folder.read_snapshot(table.id, id).await?;
         let located = |error: Error| error.context(warehouse.locate(&path));
         let offsets = snapshot.offsets(table).map_err(located)?;
         let hidden = snapshot.hidden_files().map_err(located)?;
-        let (base, delta) = try_join!(
+        let (base, delta, index_manifest) = try_join!(
             Manifest::read_list(folder, &snapshot.base_manifest_list),
-            Manifest::read_list(folder, &snapshot.delta_manifest_list)
+            Manifest::read_list(folder, &snapshot.delta_manifest_list),
+            IndexManifest::read(folder, snapshot.index_manifest.as_deref()),
         )?;
-        let manifests = [base, delta].concat();
-        let reads: Vec<_> = manifests.iter().map(|manifest| manifest.entries(folder)).collect();
-        let entries: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
-        let files = compute(move || Ok(live_files(&entries))).await?;
-        let indexes = match &snapshot.index_manifest {
-            Some(name) => index_manifest::read(folder, name).await?,
-            None => Arc::default(),
-        };
+        let (manifests, indexes) = ([base, delta].concat(), index_manifest.hashes.clone());
+        let mut files = replay(folder, &manifests).await?;
+        for (bucket, files) in &mut files {
+            let Some(marks) = index_manifest.vectors.get(&(bucket.partition.clone(), bucket.number)) else {
+                continue;
+            };
+            for (deletions, file) in
+                files.iter_mut().filter_map(|file| Some((marks.vectors.get(&file.name)?, file)))
+            {
+                Arc::make_mut(file).deletions = Some(deletions.clone());
+            }
+        }
 
         let plausible = |file: &Arc<DataFile>| file.size_bytes > 0 && file.row_count > 0;
         let adds_up =
@@ -87,7 +127,8 @@ impl Version {
             offsets,
             schema: snapshot.schema_id,
             manifests,
-            index_manifest: snapshot.index_manifest,
+            time_ms: snapshot.time_millis,
+            index_manifest: (snapshot.index_manifest, index_manifest),
         })
     }
 
@@ -107,7 +148,9 @@ impl Version {
         let table = &draft.table;
         let base = async {
             let file_count: usize = self.files.values().map(Vec::len).sum();
-            if self.manifest_count() < file_count / ENTRIES_PER_MANIFEST + SPARE_MANIFESTS {
+            if !edit.merges_manifests
+                && self.manifest_count() < file_count / ENTRIES_PER_MANIFEST + SPARE_MANIFESTS
+            {
                 return Manifest::write_list(draft, &self.manifests).await;
             }
             write_manifests(draft, entries(Entry::ADD, &self.files).collect()).await
@@ -134,7 +177,8 @@ impl Version {
             commit_user: "lough".into(),
             commit_identifier: id.0 as i64,
             commit_kind: kind,
-            time_millis: now_ms(),
+            // Time travel searches by it, and workers' clocks differ.
+            time_millis: now_ms().max(self.time_ms),
             total_record_count: row_count(&self.files) + delta_record_count,
             delta_record_count,
             changelog_record_count: (!edit.changelog.is_empty()).then(|| row_count(&edit.changelog)),
@@ -145,21 +189,44 @@ impl Version {
 
     /// The name of the index manifest after the edit.
     async fn next_indexes(&self, draft: &Draft, edit: &Edit) -> Result<Option<String>> {
-        if edit.indexes.is_empty() {
-            return Ok(self.index_manifest.clone());
+        let (name, last) = &self.index_manifest;
+        if edit.indexes.is_empty()
+            && edit.vectors.is_empty()
+            && (last.vectors.is_empty() || edit.removed.is_empty())
+        {
+            return Ok(name.clone());
         }
-        let mut indexes = Indexes::clone(&self.indexes);
+        let mut next = IndexManifest::clone(last);
         for (bucket, file) in &edit.indexes {
             match file {
-                Some(file) => indexes.insert(bucket.clone(), file.clone()),
-                None => indexes.remove(bucket),
+                Some(file) => Arc::make_mut(&mut next.hashes).insert(bucket.clone(), file.clone()),
+                None => Arc::make_mut(&mut next.hashes).remove(bucket),
             };
         }
-        if indexes.is_empty() { Ok(None) } else { index_manifest::write(draft, indexes).await.map(Some) }
+        let place = |bucket: &LakeBucket| (bucket.partition.clone(), bucket.number);
+        next.vectors.extend(edit.vectors.iter().map(|(bucket, file)| (place(bucket), file.clone())));
+        for (bucket, removed) in &edit.removed {
+            let Some(file) = next.vectors.get_mut(&place(bucket)) else { continue };
+            let added: HashSet<_> =
+                edit.added.get(bucket).into_iter().flatten().map(|file| &file.name).collect();
+            removed
+                .iter()
+                .filter(|it| !added.contains(&it.name))
+                .for_each(|it| _ = file.vectors.remove(&it.name));
+        }
+        next.vectors.retain(|_, file| !file.vectors.is_empty());
+        next.write(draft).await
     }
 }
 
-/// Replays manifests. A file's level is part of its identity.
+/// The files that these manifests add, and do not remove again.
+pub(crate) async fn replay(folder: &Folder, manifests: &[Manifest]) -> Result<Files> {
+    let reads: Vec<_> = manifests.iter().map(|manifest| manifest.entries(folder)).collect();
+    let entries: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+    compute(move || Ok(live_files(&entries))).await
+}
+
+/// A file's level is part of its identity.
 fn live_files(manifests: &[Arc<[Entry]>]) -> Files {
     let mut live = HashMap::new();
     for entry in manifests.iter().flat_map(|entries| entries.iter()) {

@@ -1,11 +1,13 @@
 //! The union reader: one lake snapshot, and each bucket's log from where that snapshot ends.
 
+mod changes;
+mod history;
 mod listing;
+mod pruning;
 mod snapshots;
 mod split;
 mod tail;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,22 +15,23 @@ use arrow::array::RecordBatch;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use lough_client::{Client, HeldView};
-use lough_common::binary_row::BinaryRows;
-use lough_common::{Error, Offset, Result, Schema, Table, TableName, cast_exactly};
+use lough_common::{Offset, Result, Schema, Table, TableName};
 
+pub use self::changes::ChangeSplit;
+pub use self::history::{History, Moment};
 pub use self::snapshots::UnionSnapshots;
 pub use self::split::Split;
 use crate::hidden::{self, HiddenBatches};
-use crate::log_rows::{Log, PartitionFilter, Stretch, untiered};
-use crate::paimon::{Files, Folder, HashClass, HiddenFile, LakeBucket, Partition, Spread, Version};
+use crate::log_rows::{Log, Stretch, untiered};
+use crate::paimon::{Files, Folder, HashClass, HiddenFile, LakeBucket, Spread, Version};
 use crate::scatter::Router;
 use crate::tiering::check_tiered;
-use crate::{Warehouse, round};
+use crate::{Predicate, ScanCounts, Warehouse, round};
 
 /// One table at one moment.
 ///
-/// It can be read any number of times, and always gives the same rows. The node keeps the log that
-/// it needs for as long as it, or any of its clones, splits or streams, lives.
+/// It can be read any number of times, and always gives the same rows. The node keeps the log and
+/// the snapshot that it needs for as long as it, or any of its clones, splits or streams, lives.
 #[derive(Clone)]
 pub struct TableRead {
     origin: Arc<Origin>,
@@ -36,6 +39,8 @@ pub struct TableRead {
     /// The log half, unless the read is of the lake alone.
     log: Option<Log>,
     stretches: Vec<Stretch>,
+    predicate: Predicate,
+    counts: Arc<ScanCounts>,
 }
 
 /// Where the rows of a read come from.
@@ -45,8 +50,13 @@ struct Origin {
     router: Router,
     hidden: Vec<HiddenFile>,
     offsets: Vec<Offset>,
-    /// The node, and the view that it holds for the read. An offline read has neither.
-    node: Option<(Client, HeldView)>,
+    node: Option<Node>,
+}
+
+/// The node, and what it holds for a read. An offline read has none.
+struct Node {
+    client: Client,
+    _hold: Box<dyn Send + Sync>,
 }
 
 impl TableRead {
@@ -59,7 +69,11 @@ impl TableRead {
         }
         version.offsets = view.end.offsets.clone();
         let (log, stretches) = (Some(Log::new(client, table, &view)), untiered(&view));
-        Ok(Self { log, stretches, ..Self::new(table.clone(), folder, version, Some((client.clone(), view))) })
+        Ok(Self {
+            log,
+            stretches,
+            ..Self::new(table.clone(), folder, version, Some(Node::new(client, view)))
+        })
     }
 
     /// The newest snapshot that the catalog knows of, without the log after it.
@@ -67,7 +81,7 @@ impl TableRead {
         check_tiered(table)?;
         let (folder, view, mut version) = load(client, warehouse, table).await?;
         version.offsets = view.start.clone();
-        Ok(Self::new(table.clone(), folder, version, Some((client.clone(), view))))
+        Ok(Self::new(table.clone(), folder, version, Some(Node::new(client, view))))
     }
 
     /// The newest snapshot in the warehouse. This needs no node.
@@ -87,58 +101,15 @@ impl TableRead {
         &self.origin.table.schema
     }
 
+    /// The table that those are of.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.origin.table
+    }
+
     /// Where the read ends in each bucket's log. A consumer that starts there gets every later
     /// change and no earlier one.
     pub fn offsets(&self) -> &[Offset] {
         &self.origin.offsets
-    }
-
-    /// Only the partitions that `keep` wants. It gets the partition columns, in the order of the
-    /// partition key. No file of another partition is opened.
-    pub fn retain_partitions(mut self, keep: PartitionFilter) -> Result<Self> {
-        if self.origin.table.partition_key.is_empty() {
-            return Ok(self);
-        }
-        let partitions: BTreeSet<_> = self.files.keys().map(|bucket| bucket.partition.clone()).collect();
-        let wanted = keep(&Partition::to_rows(&self.origin.table, &partitions)?)?;
-        if wanted.len() != partitions.len() {
-            return Err(Error::invalid("a partition filter has to answer for each row"));
-        }
-        let kept = partitions.into_iter().zip(&wanted).filter(|(_, wanted)| *wanted == Some(true));
-        let kept: BTreeSet<_> = kept.map(|(partition, _)| partition).collect();
-        Arc::make_mut(&mut self.files).retain(|bucket, _| kept.contains(&bucket.partition));
-        self.log.iter_mut().for_each(|log| log.retain(keep.clone()));
-        Ok(self)
-    }
-
-    /// Skips the buckets that cannot hold these bucket keys, whose columns are in the key's order.
-    /// Rows of other keys may remain.
-    pub fn retain_bucket_keys(mut self, keys: &RecordBatch) -> Result<Self> {
-        let table = self.origin.table.clone();
-        if keys.num_columns() != table.bucket_key.len() {
-            let count = table.bucket_key.len();
-            return Err(Error::invalid(format!("the bucket key of {} has {count} columns", table.name)));
-        }
-        if table.bucket_key.is_empty() {
-            return Ok(self);
-        }
-        let types = table.bucket_key.iter().map(|&column| table.schema.fields()[column].data_type.to_arrow());
-        let columns = keys.columns().iter().zip(types).map(|(column, to)| cast_exactly(column, &to));
-        let mut rows = BinaryRows::new(&columns.collect::<Result<Vec<_>>>()?)?;
-        let hashes: Vec<u32> = (0..keys.num_rows()).map(|row| rows.hash(row).unsigned_abs()).collect();
-        let mut residues = BTreeMap::<u32, BTreeSet<u32>>::new();
-        let mut has_a_key = |HashClass { modulus, residue }| {
-            let of_keys = || hashes.iter().map(|hash| hash % modulus).collect();
-            residues.entry(modulus).or_insert_with(of_keys).contains(&residue)
-        };
-        Arc::make_mut(&mut self.files).retain(|bucket, _| has_a_key(self.origin.class(bucket)));
-        // A keyed table's log has to stay wherever it can replace a row that stays.
-        let shared = table.is_keyed().then(|| self.shared_modulus());
-        self.stretches.retain(|stretch| {
-            let modulus = shared.unwrap_or(stretch.bucket_count);
-            has_a_key(HashClass { modulus, residue: stretch.bucket.0 % modulus })
-        });
-        Ok(self)
     }
 
     /// Independent parts of the read, which may be read in parallel. Taken in order, they give a log
@@ -159,7 +130,7 @@ impl TableRead {
     /// The hidden merge state that has not expired, each key's oldest first.
     fn hidden_state(&self) -> HiddenBatches {
         let Origin { table, folder, hidden, node, .. } = &*self.origin;
-        let in_log = node.as_ref().map(|(client, _)| hidden::in_log(client, table, &self.stretches));
+        let in_log = node.as_ref().map(|Node { client, .. }| hidden::in_log(client, table, &self.stretches));
         self.origin
             .hold_for(hidden::in_files(folder, table, hidden).chain(stream::iter(in_log).flatten()).boxed())
     }
@@ -170,12 +141,19 @@ impl TableRead {
         HashClass::shared_modulus(lake.chain(self.stretches.iter().map(Stretch::class)))
     }
 
-    fn new(table: Arc<Table>, folder: Folder, version: Version, node: Option<(Client, HeldView)>) -> Self {
+    fn new(table: Arc<Table>, folder: Folder, version: Version, node: Option<Node>) -> Self {
         let Version { files, spreads, hidden, offsets, .. } = version;
         // Rows of a partition that only the log has are merged with nothing, and so need no buckets.
         let router = Router { spreads, initial: Spread::Single };
         let origin = Arc::new(Origin { table, folder, router, hidden, offsets, node });
-        Self { origin, files: Arc::new(files), log: None, stretches: Vec::new() }
+        Self {
+            origin,
+            files: Arc::new(files),
+            log: None,
+            stretches: Vec::new(),
+            predicate: Predicate::ANY,
+            counts: Arc::default(),
+        }
     }
 }
 
@@ -183,6 +161,12 @@ async fn load(client: &Client, warehouse: &Warehouse, table: &Table) -> Result<(
     let (folder, view) = (Folder::new(warehouse, &table.name), client.view(table.id).await?);
     let version = Version::load(&folder, table, view.lake.as_ref().map(|lake| lake.id)).await?;
     Ok((folder, view, version))
+}
+
+impl Node {
+    fn new(client: &Client, hold: impl Send + Sync + 'static) -> Self {
+        Self { client: client.clone(), _hold: Box::new(hold) }
+    }
 }
 
 impl Origin {

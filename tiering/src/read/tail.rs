@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
 use lough_common::Result;
 use tokio::sync::Mutex;
 
-use super::Origin;
-use crate::Batches;
-use crate::data_file::Shape;
+use super::{Origin, TableRead};
+use crate::data_file::{Shape, count};
 use crate::log_rows::{Log, Stretch, Wanted};
 use crate::lsm::Fold;
 use crate::offload::read_ahead;
 use crate::paimon::{LakeBucket, Partition};
 use crate::scatter::Share;
+use crate::{Batches, Predicate, ScanCounts};
 
 /// Each key's last change, by the lake bucket that has files for it. Under `None` are the other keys.
 type Shares = BTreeMap<Option<LakeBucket>, Vec<Arc<Share>>>;
@@ -22,6 +24,9 @@ type Shares = BTreeMap<Option<LakeBucket>, Vec<Arc<Share>>>;
 /// All the log of some keys, which is shared by the splits that have those keys.
 pub(super) struct Tail {
     origin: Arc<Origin>,
+    /// What all versions of a wanted row meet.
+    of_keys: Predicate,
+    counts: Arc<ScanCounts>,
     log: Log,
     stretches: Vec<Stretch>,
     /// The lake buckets of those splits.
@@ -31,13 +36,15 @@ pub(super) struct Tail {
 }
 
 impl Tail {
-    pub fn new(
-        origin: Arc<Origin>,
-        log: Log,
-        stretches: Vec<Stretch>,
-        buckets: BTreeSet<LakeBucket>,
-    ) -> Self {
-        Self { origin, log, stretches, buckets, folded: Mutex::default() }
+    pub fn new(read: &TableRead, log: Log, stretches: Vec<Stretch>, buckets: BTreeSet<LakeBucket>) -> Self {
+        let (origin, counts) = (read.origin.clone(), read.counts.clone());
+        let of_keys = read.predicate.on(&origin.table.lake_key());
+        Self { origin, of_keys, counts, log, stretches, buckets, folded: Mutex::default() }
+    }
+
+    /// About how many changes fall to one split.
+    pub fn estimated_share(&self) -> u64 {
+        self.stretches.iter().map(Stretch::offset_count).sum::<u64>() / self.buckets.len().max(1) as u64
     }
 
     /// What one split needs, in `shape`: the run of its lake bucket, and the rows that are in no
@@ -68,8 +75,13 @@ impl Tail {
     }
 
     async fn fold(&self, shape: &Arc<Shape>) -> Result<Shares> {
-        let (mut changes, mut fold) =
-            (read_ahead(self.log.rows(&self.stretches, shape, Wanted::Newest, 0)), Fold::new(shape.clone()));
+        let changes = sift_log(
+            self.log.rows(&self.stretches, shape, Wanted::Newest, 0),
+            shape,
+            &self.of_keys,
+            &self.counts,
+        );
+        let (mut changes, mut fold) = (read_ahead(changes), Fold::new(shape.clone()));
         while let Some(rows) = changes.try_next().await? {
             fold.push(rows).await?;
         }
@@ -97,4 +109,25 @@ impl Tail {
         (bucket.partition == Partition::WHOLE && self.stretches.iter().all(is_inside))
             .then(|| Some(bucket.clone()))
     }
+}
+
+/// Rows from the log, less some that cannot meet the predicate.
+pub(super) fn sift_log(
+    rows: Batches,
+    shape: &Arc<Shape>,
+    predicate: &Predicate,
+    counts: &Arc<ScanCounts>,
+) -> Batches {
+    let (shape, predicate, counts) = (shape.clone(), predicate.on(shape.table_columns()), counts.clone());
+    let sift = move |rows: Result<_>| {
+        let rows: arrow::array::RecordBatch = rows?;
+        count(&counts.log_rows, rows.num_rows());
+        if predicate.is_any() {
+            return Ok(rows);
+        }
+        let wanted = BooleanArray::from(predicate.select_rows(&rows, |column| shape.place(column))?);
+        count(&counts.log_rows_skipped, wanted.false_count());
+        Ok(filter_record_batch(&rows, &wanted)?)
+    };
+    rows.map(sift).try_filter(|rows| std::future::ready(rows.num_rows() > 0)).boxed()
 }

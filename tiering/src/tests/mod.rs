@@ -87,7 +87,7 @@ impl Lake {
         }
         let (draft, mut edit) = (Draft::new(&self.folder, &self.table), Edit::default());
         for (bucket, files) in self.version().await.files {
-            for step in plan(&self.table, &files, extent).unwrap() {
+            for step in plan(&self.table, &files, &extent).unwrap() {
                 edit.removed.entry(bucket.clone()).or_default().extend(step.inputs());
                 edit.added
                     .entry(bucket.clone())

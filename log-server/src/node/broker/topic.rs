@@ -124,7 +124,7 @@ impl Topic {
     }
 
     pub(super) fn bucket(&self, partition: BucketId) -> Result<Arc<Bucket>> {
-        self.open.check_not_dropped()?;
+        self.core.check_exists(&self.open)?;
         let missing = || Error::not_found(format!("{} has no partition {partition}", self.open.name.topic()));
         self.open.layout().buckets.get(partition.index()).cloned().ok_or_else(missing)
     }

@@ -235,7 +235,7 @@ impl Core {
     async fn conclude(&self, id: String, transactor: &Transactor) -> Result<()> {
         let Phase::Ending { commit, marker } = transactor.phase else { return Ok(()) };
         let tell = async |table| {
-            let (staging, open) = (transactor.staging(table), self.table(table)?);
+            let (staging, open) = (transactor.staging(table), self.kept_table(table)?);
             let _merging = open.merging.write().await;
             let decided_ms = self.catalog.read().decided().get(&staging).copied();
             let told = match decided_ms {
@@ -274,7 +274,7 @@ impl Core {
 
     /// The typed tables of a transaction, in the order in which their locks are taken.
     fn staged_by(&self, transactor: &Transactor) -> Vec<(Arc<OpenTable>, TransactionId)> {
-        let tables = transactor.scope.tables().into_iter().filter_map(|table| self.table(table).ok());
+        let tables = transactor.scope.tables().into_iter().filter_map(|table| self.kept_table(table).ok());
         tables
             .filter(|open| !open.name.is_topic())
             .map(|open| (open.clone(), transactor.staging(open.id)))

@@ -93,7 +93,7 @@ impl Seat {
 
     /// First brings the buckets that the group shares up to date with how far it has got.
     fn assignment(&self) -> Result<Assignment> {
-        self.open.check_not_dropped()?;
+        self.core.check_exists(&self.open)?;
         let (GroupKey { table, group }, now) = (&self.key, self.core.uptime());
         let catalog = self.core.catalog.read();
         let definition = &catalog.get(*table)?.table;

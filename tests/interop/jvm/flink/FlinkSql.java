@@ -17,6 +17,13 @@ public class FlinkSql {
         tables.executeSql(statement).await();
     }
 
+    /** A batch query's rows, each as Flink prints it but for its kind. */
+    public List<String> print(String statement) {
+        var rows = new ArrayList<String>();
+        tables.executeSql(statement).collect().forEachRemaining(row -> rows.add(row.toString().substring("+I".length())));
+        return rows;
+    }
+
     /** The rows that are left once the query's changelog has ended. */
     public List<List<Object>> query(String statement) {
         var rows = new ArrayList<List<Object>>();

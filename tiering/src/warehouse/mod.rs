@@ -1,18 +1,26 @@
 //! The store that holds the lakes of all tables.
 
+mod archive;
+mod cache;
+mod location;
+
 use std::fmt;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use lough_client::Client;
+use lough_common::service::Archive;
 use lough_common::{Error, Result};
 use object_store::buffered::BufWriter;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::AsyncWriteExt;
 
+use self::cache::BlockCache;
+pub use self::location::StoreOptions;
 use crate::paimon::{IndexCache, ManifestCache};
 
 /// Where lakes are kept: the table `db.name` is in the folder `db.db/name`. Clones share one store.
@@ -20,40 +28,76 @@ use crate::paimon::{IndexCache, ManifestCache};
 pub struct Warehouse {
     store: Arc<dyn ObjectStore>,
     location: Arc<str>,
+    is_remote: bool,
+    blocks: Option<Arc<BlockCache>>,
     pub(crate) manifests: Arc<ManifestCache>,
     pub(crate) indexes: Arc<IndexCache>,
 }
 
 impl Warehouse {
-    /// Opens a local path or a `file://` URL, and creates the folder if there is none.
-    pub fn open(location: &str) -> Result<Self> {
-        let unusable = |error: &dyn fmt::Display| {
-            Error::invalid(format!("cannot use {location:?} as the warehouse: {error}"))
-        };
-        let folder = match location.split_once(":/").filter(|(scheme, _)| !scheme.contains('/')) {
-            None => location.to_owned(),
-            // Hadoop's tools write `file:/path`.
-            Some(("file", path)) if !path.starts_with('/') || path.starts_with("//") => {
-                let path = path.trim_start_matches('/');
-                format!("/{}", Path::from_url_path(path).map_err(|error| unusable(&error))?)
-            }
-            Some(_) => return Err(unusable(&"give a local path, or a URL that starts with file:///")),
-        };
-        if std::path::Path::new(&folder).is_file() {
-            return Err(unusable(&"it is a file; give a folder"));
-        }
-        let folder = std::fs::create_dir_all(&folder)
-            .and_then(|()| std::fs::canonicalize(&folder))
-            .map_err(|error| unusable(&error))?;
-        let store = LocalFileSystem::new_with_prefix(&folder).map_err(|error| unusable(&error))?;
-        let store = store.with_fsync(true).with_automatic_cleanup(true);
-        Ok(Self::with_store(Arc::new(store), &folder.to_string_lossy()))
-    }
-
     /// A warehouse at the root of any store that supports create-if-absent writes. `location` is what
     /// other programs, and messages, call it.
     pub fn with_store(store: Arc<dyn ObjectStore>, location: &str) -> Self {
-        Self { store, location: location.into(), manifests: Arc::default(), indexes: Arc::default() }
+        Self {
+            store,
+            location: location.into(),
+            is_remote: false,
+            blocks: None,
+            manifests: Arc::default(),
+            indexes: Arc::default(),
+        }
+    }
+
+    /// Whether it is an object store, and not a folder of this machine.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
+    }
+
+    /// Keeps up to `size_bytes` of what is read from data files and segments in `folder`, which must be
+    /// this cache's alone.
+    pub fn with_cache(self, folder: PathBuf, size_bytes: u64) -> Result<Self> {
+        Ok(Self { blocks: Some(Arc::new(BlockCache::open(folder, size_bytes)?)), ..self })
+    }
+
+    /// Fails with `Invalid` if the store lets a create-if-absent write replace a file, and with
+    /// `Unavailable` if it cannot be written to at all.
+    pub async fn check_store(&self) -> Result<()> {
+        let path = Path::from_iter([".lough", &format!("probe-{}", uuid::Uuid::new_v4())]);
+        self.write(&path, "first".into()).await?;
+        let second = self.store.put_opts(&path, "second".into(), PutMode::Create.into()).await;
+        let is_honoured = match second {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(true),
+            Ok(_)
+            | Err(object_store::Error::NotImplemented { .. } | object_store::Error::NotSupported { .. }) => {
+                Ok(false)
+            }
+            Err(error) if error.to_string().contains("501 Not Implemented") => Ok(false),
+            Err(error) => Err(self.failed("write", &path, error)),
+        };
+        let removed = self.remove(&path).await;
+        if !is_honoured? {
+            return Err(Error::invalid(format!(
+                "the store at {} does not honour create-if-absent writes, without which a commit could replace another; use a store that does",
+                self.location
+            )));
+        }
+        removed
+    }
+
+    /// Fails unless the node sees the same files here. On another machine, the same path or the same bucket's
+    /// name may be another place, and the node would then let go of log that its own lake does not have.
+    pub async fn check_shared_with(&self, node: &Client) -> Result<()> {
+        let name = format!("probe-{}", uuid::Uuid::new_v4());
+        Archive::put(self, &format!("{name}/file"), Bytes::new()).await?;
+        let is_seen = node.sees_in_archive(&name).await;
+        Archive::remove(self, vec![format!("{name}/file")]).await?;
+        if !is_seen? {
+            let location = &self.location;
+            return Err(Error::invalid(format!(
+                "{location} is not the same place here as on the node; share that folder, or give both the same store settings"
+            )));
+        }
+        Ok(())
     }
 
     /// The absolute path or URL to give to Paimon's readers.
@@ -85,9 +129,13 @@ impl Warehouse {
         self.find(path).await?.ok_or_else(|| self.missing(path))
     }
 
-    /// Parts of a file that has to exist.
+    /// Parts of a file that has to exist, and that never changes.
     pub(crate) async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.store.get_ranges(path, ranges).await.map_err(|error| match error {
+        let parts = match &self.blocks {
+            Some(cache) => cache.read(&self.store, path, ranges).await,
+            None => self.store.get_ranges(path, ranges).await,
+        };
+        parts.map_err(|error| match error {
             object_store::Error::NotFound { .. } => self.missing(path),
             error => self.failed("read", path, error),
         })
@@ -121,7 +169,7 @@ impl Warehouse {
     /// Writes a file of any size in parts.
     pub(crate) fn upload(&self, path: Path) -> Upload {
         let writer = BufWriter::new(self.store.clone(), path.clone()).with_max_concurrency(2);
-        Upload { warehouse: self.clone(), path, writer }
+        Upload { warehouse: self.clone(), path, writer: Some(writer) }
     }
 
     /// Removes a file, if it is there.
@@ -130,6 +178,19 @@ impl Warehouse {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(self.failed("remove", path, error)),
         }
+    }
+
+    /// The same for many files, in as few calls as the store allows.
+    pub(crate) async fn remove_all(&self, paths: impl IntoIterator<Item = Path>) -> Result<()> {
+        let paths: Vec<_> = paths.into_iter().map(Ok).collect();
+        let mut outcomes = self.store.delete_stream(stream::iter(paths).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(self.failed("remove files in", &Path::default(), error)),
+            }
+        }
+        Ok(())
     }
 
     /// Every file under a folder, at any depth.
@@ -155,41 +216,36 @@ impl Warehouse {
 pub(crate) struct Upload {
     warehouse: Warehouse,
     path: Path,
-    writer: BufWriter,
+    /// `None` once the file is finished.
+    writer: Option<BufWriter>,
 }
 
 impl Upload {
     pub async fn send(&mut self, part: Bytes) -> Result<()> {
-        self.writer.put(part).await.map_err(|error| self.warehouse.failed("write", &self.path, error))
+        let writer = self.writer.as_mut().ok_or_else(|| Error::internal("a finished file takes no more"))?;
+        writer.put(part).await.map_err(|error| self.warehouse.failed("write", &self.path, error))
     }
 
     pub async fn finish(mut self) -> Result<()> {
-        self.writer.shutdown().await.map_err(|error| self.warehouse.failed("write", &self.path, error))
+        if let Some(writer) = &mut self.writer {
+            writer.shutdown().await.map_err(|error| self.warehouse.failed("write", &self.path, error))?;
+        }
+        self.writer = None;
+        Ok(())
+    }
+}
+
+/// An object store keeps the parts of an upload that is neither finished nor aborted, and lists them nowhere.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let (Some(mut writer), Ok(runtime)) = (self.writer.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { writer.abort().await });
+        }
     }
 }
 
 impl fmt::Debug for Warehouse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Warehouse").field(&self.location).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_and_its_url_are_one_warehouse() {
-        let parent = tempfile::tempdir().unwrap();
-        let parent = parent.path().display();
-        let by_url = Warehouse::open(&format!("file://{parent}/the%20lake/")).unwrap();
-        assert_eq!(by_url.location(), Warehouse::open(&format!("{parent}/the lake")).unwrap().location());
-    }
-
-    #[test]
-    fn other_urls_are_refused() {
-        for url in ["s3://bucket/lake", "file://host/lake"] {
-            assert!(Warehouse::open(url).unwrap_err().to_string().contains("give a local path"));
-        }
     }
 }
